@@ -1,0 +1,1 @@
+"""The ground floor: the root command, user errors, table reading and safe writing."""

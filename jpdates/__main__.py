@@ -1,0 +1,3 @@
+from jpdates.cli import main
+
+main(prog_name="jpdates")

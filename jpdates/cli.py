@@ -1,0 +1,42 @@
+"""The `jpdates` command. Packages mount their subcommands through entry points."""
+
+import errno
+from importlib.metadata import entry_points
+from typing import Any
+
+import click
+
+from jpdates.errors import UserError
+
+ENTRY_POINT_GROUP = "jpdates.commands"
+
+
+class MountedCommands(click.Group):
+    """Loads a subcommand only when it is asked for, and prints users' mistakes plainly."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(entry_points(group=ENTRY_POINT_GROUP).names)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        for entry_point in entry_points(group=ENTRY_POINT_GROUP, name=cmd_name):
+            command: click.Command = entry_point.load()
+            return command
+        return None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (UserError, OSError) as error:
+            if getattr(error, "errno", None) == errno.EPIPE:
+                raise  # `| head` closed the pipe; click exits quietly.
+            raise click.ClickException(str(error)) from error
+
+
+@click.group(
+    cls=MountedCommands,
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
+    epilog="Example: jpdates report runs/ --out report/",
+)
+@click.version_option(package_name="jp-event-dates")
+def main() -> None:
+    """What language models know about when things happened, and where they keep it."""

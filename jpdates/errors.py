@@ -1,0 +1,16 @@
+"""Mistakes that a user can mend, as opposed to faults in this program."""
+
+from importlib.util import find_spec
+
+
+class UserError(ValueError):
+    """Names what is wrong, where, and the cure. The command prints it without a traceback."""
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    """Stop with the install command unless all of an extra's `modules` are present."""
+    if missing := [module for module in modules if find_spec(module) is None]:
+        raise UserError(
+            f"This needs the '{extra}' extra ({', '.join(missing)} not found). "
+            f"In the jp-event-dates checkout, run: pip install '.[{extra}]'"
+        )

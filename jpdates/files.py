@@ -1,0 +1,94 @@
+"""Writes files whole or not at all, and reads back the versioned ones."""
+
+import csv
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from jpdates.errors import UserError
+
+FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
+
+
+@contextmanager
+def atomic_path(path: str | Path) -> Iterator[Path]:
+    """A temporary path, with the same suffix, that replaces `path` if the block succeeds."""
+    path = Path(path)
+    temporary = path.with_name(f".{path.stem}.{os.getpid()}.partial{path.suffix}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield temporary
+            temporary.replace(path)
+        finally:
+            temporary.unlink(missing_ok=True)
+    except OSError as error:
+        raise cannot_write(path, error) from error
+
+
+def cannot_write(path: Path, error: OSError) -> UserError:
+    return UserError(
+        f"{path}: cannot be written ({error.strerror or error}). "
+        "Free some space or choose another folder, then run the command again."
+    )
+
+
+def write_text(path: str | Path, text: str) -> None:
+    with atomic_path(path) as temporary:
+        # A lone surrogate in a model's text becomes the escape that JSON has for it.
+        temporary.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def write_json(path: str | Path, value: Any) -> None:
+    write_text(path, json.dumps(value, ensure_ascii=False, indent=2) + "\n")
+
+
+def write_jsonl(path: str | Path, records: Iterable[Mapping[str, Any]]) -> None:
+    write_text(path, "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records))
+
+
+def write_csv(path: str | Path, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
+    """A CSV file that Excel opens as UTF-8, in which no text runs as a formula."""
+    with (
+        atomic_path(path) as temporary,
+        temporary.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file,
+    ):
+        writer = csv.writer(file)
+        writer.writerow(header)
+        writer.writerows([as_spreadsheet_text(cell) for cell in row] for row in rows)
+
+
+def as_spreadsheet_text(cell: Any) -> Any:
+    """Guards text that a spreadsheet would run as a formula. Numbers pass; NaN is left empty."""
+    if isinstance(cell, str) and cell.lstrip().startswith(FORMULA_STARTS):
+        return "'" + cell
+    return None if isinstance(cell, float) and cell != cell else cell
+
+
+def read_json(path: str | Path) -> Any:
+    try:
+        return json.loads(Path(path).read_text(encoding="utf-8"))
+    except ValueError as error:
+        raise UserError(
+            f"{path}: cut off or damaged ({error}). Copy it again, or repeat the run that wrote it."
+        ) from error
+
+
+def read_versioned_json(path: str | Path, format: str, version: int) -> dict[str, Any]:
+    """A JSON object whose `format` and `version` fields say that this release can read it."""
+    stored: dict[str, Any] = read_json(path)
+    check_format(path, stored, format, version)
+    return stored
+
+
+def check_format(path: str | Path, stored: Any, format: str, version: int) -> None:
+    if not isinstance(stored, dict) or stored.get("format") != format:
+        raise UserError(f"{path}: not a '{format}' file. Check the path.")
+    if stored.get("version") != version:
+        raise UserError(
+            f"{path}: '{format}' version {stored.get('version')}, but this release reads "
+            f"version {version}. Upgrade jp-event-dates."
+        )
