@@ -1,0 +1,11 @@
+from .answers.reading import RULES as RULES
+from .answers.reading import Answer as Answer
+from .answers.reading import read_answer as read_answer
+from .answers.scoring import METRICS as METRICS
+from .answers.scoring import score_answer as score_answer
+from .answers.thinking import restore_trace as restore_trace
+from .prompts import build_prompt as build_prompt
+from .prompts import generation_settings as generation_settings
+from .questions import CATEGORIES as CATEGORIES
+from .questions import Question as Question
+from .questions import load_questions as load_questions

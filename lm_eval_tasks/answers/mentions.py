@@ -1,0 +1,117 @@
+"""Finds the whole and partial dates that a normalised text writes."""
+
+import calendar
+import re
+from typing import NamedTuple
+
+from lm_eval_tasks.answers.notation import MONTH_NAME
+
+DateParts = tuple[int | None, int | None, int | None]
+
+# Not calendar.month_abbr, which follows the locale.
+_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_LEAP_YEAR = 2000
+
+
+class Mention(NamedTuple):
+    """Parts of a date that are written together, and where."""
+
+    start: int
+    end: int
+    parts: DateParts
+
+    @property
+    def is_full(self) -> bool:
+        return None not in self.parts
+
+
+_YEAR = r"(?P<y>[12]\d{3})(?!\d)"
+_MONTH = r"(?P<m>\d{1,2})"
+_DAY = r"(?P<d>\d{1,2})(?!\d)"
+_NAME = rf"(?P<m>{MONTH_NAME})\.?"
+_ORDINAL = r"(?:st|nd|rd|th)"
+_WEEKDAY = r"(?:(?:mon|tues?|wednes|wed|thurs?|thu|fri|satur|sat|sun)(?:day)?\.?,? )"
+_GAP = r"\s?(?:\([^()\n]{0,16}\))?[\sの、,:・()]{0,3}"
+_JA_DAY = rf"{_DAY}(?: ?[-~・、] ?\d{{1,2}})? ?\)?日(?!間)"
+_JA_MONTH = rf"{_MONTH} ?\)?月(?!曜)"
+_JA_YEAR = r"(?P<y>\d{3,4}|(?<=')\d\d|6[5-9]|[7-9]\d) ?\)?年"  # No era reached a 65th year.
+# The first day of "March 11-13" or "March 11 to March 13".
+_EN_DAY = rf"{_DAY}{_ORDINAL}?(?![:a-z]|[.,]\d{{1,3}}(?!\d))"
+_RANGE_END = rf"(?: ?(?:-|to|and|through) ?(?:{MONTH_NAME} )?\d{{1,2}}{_ORDINAL}?(?=,? \d{{4}}))?"
+_BEFORE_YEAR = r"(?: \d\d:\d\d:\d\d)? ?[-,/(]?\s?(?:(?:of|in) (?:the year )?)?"
+_FIELD = r"(?: is| was| of| ?[:=は])? ?(?:the )?"
+_NEXT_FIELD = r"[^\d]{1,24}?(?:\d[.)] )?"
+_COUNTED_THINGS = (
+    r" ?-?(?:series|yen|people|persons|km|m\b|kilomet|met(?:er|re)|tons?\b|cc\b|years|points|units"
+    r"|hours|jst|gmt|utc|[系形円人名件台本個万億号番型時点社戸棟便両回%])"
+)
+
+_STARTING_WITH_DIGIT = (
+    rf"{_JA_YEAR}{_GAP}{_JA_MONTH}(?:{_GAP}{_JA_DAY})?",
+    rf"{_YEAR} ?年{_GAP}{_MONTH}[/.]{_DAY}",
+    rf"{_YEAR} ?年{_GAP}(?P<newyear>元[日旦])",
+    rf"{_YEAR}(?P<sep> ?[-/.・] ?|, ){_MONTH}(?P=sep){_DAY}",
+    r"(?P<y>(?:19|20)\d\d)(?P<m>0[1-9]|1[0-2])(?P<d>[0-3]\d)(?![\d円人])",
+    rf"{_YEAR},?[-/ ]{_WEEKDAY}?{_NAME},?[-/ ]{_EN_DAY}(?!,? \d{{4}})",
+    rf"{_YEAR},? (?:on )?{_DAY}{_ORDINAL}? (?:of )?{_NAME}(?!,? \d)",
+    rf"{_YEAR}, {_NAME}(?!,? \d)",
+    rf"{_JA_MONTH}{_GAP}{_JA_DAY}(?:(?: ?\(|, ?){_YEAR}年?(?=[)。.]|です|$))?",
+    rf"{_DAY}{_ORDINAL}?(?: ?(?:-|to|and) ?\d{{1,2}}{_ORDINAL}?)?(?:\.? |[-/])?"
+    rf"(?:(?:day )?of )?{_NAME}(?! \d{{1,2}}(?![\d:]))(?:{_BEFORE_YEAR}{_YEAR})?",
+    rf"(?P<either>\d{{1,2}}(?P<sep>[-/.])\d{{1,2}})(?P=sep){_YEAR}",
+    rf"{_YEAR} ?年(?![代度間前後]|以上|ぶり)",
+    rf"(?<![a-z$¥#])(?P<y>1[5-9]\d\d|20\d\d)(?![\da-z]|'s|[.,]\d| ?年|{_COUNTED_THINGS})",
+)
+_STARTING_WITH_WORD = (
+    rf"{_NAME}(?:,? (?:the )?|[-/])?{_EN_DAY}{_RANGE_END}(?:{_BEFORE_YEAR}{_YEAR})?",
+    rf"{_NAME},? (?:of )?{_YEAR}(?:,? on the {_DAY}{_ORDINAL}(?= day|[.,]|$))?",
+    rf"(?:year|年){_FIELD}{_YEAR}{_NEXT_FIELD}(?:month|月){_FIELD}(?P<m>{MONTH_NAME}|\d{{1,2}})"
+    rf"(?:{_NEXT_FIELD}(?:(?<![a-z])day|date|日){_FIELD}{_DAY}(?![-/.]\d))?",
+)
+# In each group the first pattern that fits wins, so longer forms come first.
+_DIGIT_FORMS = [re.compile(pattern, re.ASCII) for pattern in _STARTING_WITH_DIGIT]
+_WORD_FORMS = [re.compile(pattern, re.ASCII) for pattern in _STARTING_WITH_WORD]
+_START = re.compile(rf"(?P<digits>[0-9]+)|{'|'.join(_MONTHS)}|year|年(?= ?[:は])")
+
+
+def find_mentions(text: str) -> list[Mention]:
+    """Every date in text that `normalise` has rewritten, in order and without overlap."""
+    mentions = []
+    position = 0
+    while candidate := _START.search(text, position):
+        start, position = candidate.span()
+        if not candidate["digits"] and start and "a" <= text[start - 1] <= "z":
+            continue
+        for form in _DIGIT_FORMS if candidate["digits"] else _WORD_FORMS:
+            if found := form.match(text, start):
+                position = found.end()
+                if any(parts := _parts(found.groupdict())):
+                    mentions.append(Mention(start, position, parts))
+                break
+    return mentions
+
+
+def _parts(fields: dict[str, str | None]) -> DateParts:
+    year_text, month_text, day_text = fields.get("y"), fields.get("m"), fields.get("d")
+    year = int(year_text) if year_text else None
+    if year is not None and year < 100:
+        year += 1900 if year >= 65 else 2000
+    if either := fields.get("either"):
+        # 3/11/2011 is March in America and November in Britain, so only its year is read.
+        low, high = sorted(map(int, re.split(r"\D", either)))
+        return on_calendar(year, low, high) if high > 12 or low == high else (year, None, None)
+    if fields.get("newyear"):
+        return year, 1, 1
+    if not month_text:
+        return year, None, None
+    month = int(month_text) if month_text.isdigit() else _MONTHS.index(month_text[:3]) + 1
+    return on_calendar(year, month, int(day_text) if day_text else None)
+
+
+def on_calendar(year: int | None, month: int, day: int | None) -> DateParts:
+    """The parts that exist: 2011年2月30日 gives a year and a month, and 2月30日 nothing."""
+    if not 1 <= month <= 12:
+        return year, None, None
+    if day is not None and 1 <= day <= calendar.monthrange(year or _LEAP_YEAR, month)[1]:
+        return year, month, day
+    return (year, month, None) if year else (None, None, None)

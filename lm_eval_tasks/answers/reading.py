@@ -1,0 +1,120 @@
+"""The two rules by which a model's text becomes a date."""
+
+import re
+from bisect import bisect
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal, Self, get_args
+
+from jpdates.errors import UserError
+from lm_eval_tasks.answers.mentions import DateParts, Mention, find_mentions, on_calendar
+from lm_eval_tasks.answers.notation import normalise
+from lm_eval_tasks.answers.stance import Stance, has_cues, has_refusal, stance_on
+from lm_eval_tasks.answers.thinking import final_text
+
+RULES = ("strict", "flexible")
+
+Failure = Literal["refusal", "cut-off thinking", "no date", "several dates", "no answer"]
+FAILURES: tuple[Failure, ...] = get_args(Failure)
+
+_SENTENCE_END = re.compile(r"[。\n!?]|\. ")
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """The parts of a date that were read, or the reason why there are none."""
+
+    year: int | None = None
+    month: int | None = None
+    day: int | None = None
+    failure: Failure | None = None
+
+    @property
+    def is_date(self) -> bool:
+        return None not in (self.year, self.month, self.day)
+
+    def __str__(self) -> str:
+        """`1995-01-17`, `1995-??-??` or the failure: the form that logged samples hold."""
+        parts = ((self.year, 4), (self.month, 2), (self.day, 2))
+        return self.failure or "-".join(
+            "?" * width if part is None else f"{part:0{width}}" for part, width in parts
+        )
+
+    @classmethod
+    def from_string(cls, reading: str) -> Self:
+        """The inverse of `str`."""
+        for failure in FAILURES:
+            if reading == failure:
+                return cls(failure=failure)
+        year, month, day = (None if "?" in part else int(part) for part in reading.split("-"))
+        return cls(year, month, day)
+
+
+def read_answer(text: str | None, rule: str = "flexible", question: str = "") -> Answer:
+    """The date that `text` gives as its answer. No text makes this raise.
+
+    `strict` wants exactly one full date, written together. `flexible` takes the first date
+    given as the answer, full if there is one, and passes over what `question` itself holds.
+    """
+    if rule not in RULES:
+        raise UserError(f"There is no rule {rule!r}. Choose from: {', '.join(RULES)}.")
+    if not isinstance(text, str):  # None from an API, or NaN from an empty cell.
+        return Answer(failure="no answer")
+    final = final_text(text)
+    if final is None:
+        return Answer(failure="cut-off thinking")
+    plain = normalise(final)
+    mentions = find_mentions(plain)
+    given = _given_as_answer(plain, mentions)
+    if rule == "flexible" and question and given:
+        echoes = _dates_in(question)
+        given = [mention for mention in given if mention.parts not in echoes]
+    if not given:
+        return Answer(failure="refusal" if has_refusal(plain) else "no date")
+    return _read_strictly(mentions, given) if rule == "strict" else _read_flexibly(plain, given)
+
+
+def _given_as_answer(text: str, mentions: list[Mention]) -> list[Mention]:
+    if not mentions or not has_cues(text):
+        return mentions
+    stances = [stance_on(text, mention) for mention in mentions]
+    best = Stance.GIVEN if Stance.GIVEN in stances or has_refusal(text) else Stance.AS_OF
+    return [mention for mention, stance in zip(mentions, stances, strict=True) if stance is best]
+
+
+@lru_cache(maxsize=16384)
+def _dates_in(question: str) -> frozenset[DateParts]:
+    dates = [mention.parts for mention in find_mentions(normalise(question))]
+    return frozenset([*dates, *((year, None, None) for year, _, _ in dates)])
+
+
+def _read_strictly(written: list[Mention], given: list[Mention]) -> Answer:
+    if len({mention.parts for mention in written if mention.is_full}) > 1:
+        return Answer(failure="several dates")
+    full = (Answer(*mention.parts) for mention in given if mention.is_full)
+    return next(full, Answer(failure="no date"))
+
+
+def _read_flexibly(text: str, given: list[Mention]) -> Answer:
+    if given[0].is_full:
+        return Answer(*given[0].parts)
+    years = [mention for mention in given if mention.parts[0] and not mention.parts[2]]
+    year_starts = [mention.start for mention in years]
+    sentence_ends = [found.start() for found in _SENTENCE_END.finditer(text)]
+    across_sentences = None
+    for mention in given:
+        _, month, day = mention.parts
+        if mention.is_full:
+            return Answer(*mention.parts)
+        if month is None or day is None:
+            continue
+        # A day takes the nearest year before it, or else the one after it.
+        index = bisect(year_starts, mention.start)
+        for neighbour in years[max(0, index - 1) : index + 1]:
+            joined = Answer(*on_calendar(neighbour.parts[0], month, day))
+            if not joined.is_date:
+                continue
+            if bisect(sentence_ends, neighbour.start) == bisect(sentence_ends, mention.start):
+                return joined
+            across_sentences = across_sentences or joined
+    return across_sentences or Answer(*given[0].parts)

@@ -1,0 +1,165 @@
+"""A question, and the reading of question files."""
+
+import datetime
+import hashlib
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from jpdates.errors import UserError
+from jpdates.tables import Row, read_table
+from lm_eval_tasks.answers.mentions import find_mentions
+from lm_eval_tasks.answers.notation import normalise
+from lm_eval_tasks.tasks.catalogue import CUSTOM_TASK, task_specs
+
+CATEGORIES = (
+    "politics",
+    "diplomacy",
+    "business",
+    "transport",
+    "disaster",
+    "crime",
+    "science",
+    "culture",
+    "sports",
+    "society",
+)
+LANGUAGES = ("ja", "en")
+MAX_QUESTION_CHARACTERS = 10_000
+
+_TEXT_FIELDS = ("question_en", "subject", "subject_en", "category", "source")
+_FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False, "": None}
+_JAPANESE = re.compile("[ぁ-んァ-ン]|何年")
+_WEEKDAY_OR_TIME = re.compile(
+    r"(?:西暦|[月火水木金土日](?:曜日?)?|(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*"
+    r"|t?\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m|\+09:?00)?|[ ,.()'])*+"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    """A record of a question file, and the form in which it is asked."""
+
+    id: str
+    date: datetime.date
+    question: str
+    question_en: str | None = None
+    subject: str | None = None
+    subject_en: str | None = None
+    category: str | None = None
+    source: str | None = None
+    scheduled: bool | None = None
+    language: str = "ja"
+    few_shot: bool = False
+
+    @property
+    def text(self) -> str:
+        """The question in the language in which it is asked."""
+        return self.question_en if self.language == "en" and self.question_en else self.question
+
+    @property
+    def asked_subject(self) -> str | None:
+        """The stretch of `text` that names the event."""
+        return self.subject_en if self.language == "en" and self.question_en else self.subject
+
+    def record(self) -> dict[str, Any]:
+        """The line of a question file."""
+        record = {"id": self.id, "date": self.date.isoformat(), "question": self.question}
+        record |= {field: getattr(self, field) for field in _TEXT_FIELDS}
+        return record if self.scheduled is None else record | {"scheduled": self.scheduled}
+
+
+def load_questions(source: str | Path, language: str | None = None) -> list[Question]:
+    """The questions of a task, by its name, or of a JSON Lines or CSV file, in stored order.
+
+    For a file, `language="en"` asks `question_en` and leaves out the rows that have none.
+    """
+    specs = task_specs()
+    if source == CUSTOM_TASK:
+        raise UserError(f"{CUSTOM_TASK} has no questions of its own. Give your file's path.")
+    if isinstance(source, str) and source in specs:
+        spec = specs[source]
+        return read_question_file(spec.questions_path, spec.language, spec.few_shot)
+    if not Path(source).exists() and not Path(source).suffix:
+        raise UserError(f"{source}: neither a file nor a task. The tasks: {', '.join(specs)}.")
+    return read_question_file(Path(source), language)
+
+
+def read_question_file(
+    path: Path, language: str | None = None, few_shot: bool = False
+) -> list[Question]:
+    if language not in (None, *LANGUAGES):
+        raise UserError(f"There is no language {language!r}. Choose from: {', '.join(LANGUAGES)}.")
+    questions = []
+    first_line: dict[str, int] = {}
+    for number, row in enumerate(read_question_rows(path), start=1):
+        question = parse_question(row, str(number), language, few_shot)
+        if first_line.setdefault(question.id, row.line) != row.line:
+            raise row.error(
+                f"the id '{question.id}' is repeated from line {first_line[question.id]}. "
+                "Give each question its own."
+            )
+        if language != "en" or question.question_en:
+            questions.append(question)
+    if not questions:
+        raise UserError(f"{path}: no row has a 'question_en'. Add it, or leave out the language.")
+    return questions
+
+
+def read_question_rows(path: str | Path) -> list[Row]:
+    return read_table(path, ["question", "date"], ["id", "scheduled", *_TEXT_FIELDS])
+
+
+def parse_question(
+    row: Row, default_id: str, language: str | None = None, few_shot: bool = False
+) -> Question:
+    text = row.text("question")
+    optional = {field: row.text(field) or None for field in _TEXT_FIELDS}
+    if not text:
+        raise row.error("the question is empty. Write it, or delete the row.")
+    if max(len(text), len(optional["question_en"] or "")) > MAX_QUESTION_CHARACTERS:
+        raise row.error(f"the question is over {MAX_QUESTION_CHARACTERS:,} characters. Shorten it.")
+    if (flag := row.text("scheduled").lower()) not in _FLAGS:
+        raise row.error(f"'scheduled' is {flag!r}. Write true or false, or leave it empty.")
+    return Question(
+        id=row.text("id") or default_id,
+        date=parse_date(row),
+        question=text,
+        scheduled=_FLAGS[flag],
+        language=language or ("ja" if _JAPANESE.search(text) else "en"),
+        few_shot=few_shot,
+        **optional,
+    )
+
+
+def parse_date(row: Row) -> datetime.date:
+    """The row's `date`, in any notation that an answer may use, with nothing else beside it."""
+    written = row.text("date")
+    if re.fullmatch(r"\d{4}-\d\d-\d\d", written):
+        try:
+            return datetime.date.fromisoformat(written)
+        except ValueError:
+            pass
+    plain = normalise(written[:100])
+    for start, end, (year, month, day) in find_mentions(plain)[:1]:
+        if year and month and day and _WEEKDAY_OR_TIME.fullmatch(plain[:start] + plain[end:]):
+            return datetime.date(year, month, day)
+    if re.match(r"\d\d?[-/.]\d\d?[-/.]\d", plain):
+        raise row.error(f"the date {written!r} is ambiguous. Write the year first: 1995-01-17.")
+    raise row.error(
+        f"the date {written[:100]!r} is not one whole day on the calendar. Write it as 1995-01-17."
+    )
+
+
+def shuffled(questions: Iterable[Question]) -> list[Question]:
+    """The stored order: it looks random, and adding or dropping a question moves no other."""
+    return sorted(questions, key=lambda question: hashlib.sha256(question.id.encode()).digest())
+
+
+def fingerprint(questions: Iterable[Question]) -> str:
+    """Changes whenever an id, an asked text or a date does, whatever their order."""
+    asked = sorted((item.id, item.text, item.date.isoformat()) for item in questions)
+    return hashlib.sha256(json.dumps(asked).encode()).hexdigest()[:16]

@@ -1,0 +1,1 @@
+"""The YAML tasks, and the code that lm-eval runs for them."""

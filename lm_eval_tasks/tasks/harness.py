@@ -1,0 +1,114 @@
+"""The task class and the filter that the YAML files name."""
+
+import datetime
+import logging
+from collections.abc import Iterable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import datasets
+from lm_eval.api.filter import Filter
+from lm_eval.api.task import ConfigurableTask
+
+from jpdates.errors import UserError
+from jpdates.versions import package_versions
+from lm_eval_tasks.answers.reading import Answer, read_answer
+from lm_eval_tasks.answers.scoring import score_answer
+from lm_eval_tasks.answers.thinking import final_text, opened_trace, restore_trace
+from lm_eval_tasks.prompts import EXAMPLES, build_prompt
+from lm_eval_tasks.questions import Question, fingerprint, read_question_file
+from lm_eval_tasks.tasks.catalogue import CUSTOM_TASK, DATA_FOLDER, task_version
+
+logger = logging.getLogger("lm_eval.tasks.jp_event_dates")
+
+Doc = dict[str, Any]
+
+
+class ReadDate(Filter):  # type: ignore[misc]
+    """Turns each response into its reading under one rule."""
+
+    def __init__(self, rule: str) -> None:
+        self.rule = rule
+
+    def apply(self, resps: Iterable[list[str]], docs: list[Doc]) -> list[list[str]]:
+        return [
+            [str(read_answer(text, self.rule, _question(doc).text)) for text in texts]
+            for texts, doc in zip(resps, docs, strict=True)
+        ]
+
+
+class EventDatesTask(ConfigurableTask):  # type: ignore[misc]
+    def __init__(self, config: dict[str, Any]) -> None:
+        # lm-eval mixes --metadata and all of --model_args, tokens included, into the metadata.
+        settings = config["metadata"]
+        name = config["task"]
+        self.questions = _questions(config.get("dataset_kwargs"), settings)
+        self.strips_thinking = settings.get("think_end_token") is not None
+        is_ours = Path(settings.get("config_source", "")).parent == Path(__file__).parent
+        metadata = {
+            "version": task_version(name) if is_ours else settings.get("version"),
+            "questions_fingerprint": fingerprint(self.questions),
+            **package_versions(),
+        }
+        config = {key: value for key, value in config.items() if key != "class"}
+        super().__init__(config=config | {"metadata": metadata})
+
+    def download(self, *args: Any, **kwargs: Any) -> None:
+        docs = [asdict(item) | {"date": item.date.isoformat()} for item in self.questions]
+        self.dataset = datasets.DatasetDict(test=datasets.Dataset.from_list(docs))
+
+    def doc_to_text(self, doc: Doc, doc_to_text: Any = None) -> str:
+        return build_prompt(_question(doc))
+
+    def build_all_requests(self, **options: Any) -> None:
+        # lm-eval's request cache ignores the prompts' text, and building them takes a moment.
+        super().build_all_requests(**options | {"cache_requests": False})
+        model = getattr(options.get("chat_template"), "__self__", None)
+        strips_thinking = self.strips_thinking or getattr(model, "think_end_token", None)
+        if strips_thinking and opened_trace(self.instances[0].args[0]):
+            raise UserError(
+                "This chat template opens the thinking trace itself, and think_end_token removes "
+                "its end, so a cut-off trace could not be told from an answer. Leave out "
+                "think_end_token and enable_thinking: the task removes traces itself. To switch "
+                'thinking on, give --model_args as JSON with "chat_template_args": '
+                '{"enable_thinking": true}.'
+            )
+
+    def apply_filters(self) -> None:
+        for request in self.instances:
+            prompt = request.args[0]
+            request.resps = [text and restore_trace(prompt, text) for text in request.resps]
+        if cut_off := sum(final_text(request.resps[0] or "") is None for request in self.instances):
+            logger.warning(
+                "%s: %d of %d answers were cut off while thinking and score 0. "
+                "Give the model more room: --gen_kwargs max_gen_toks=4096",
+                *(self.config.task, cut_off, len(self.instances)),
+            )
+        super().apply_filters()
+
+    def process_results(self, doc: Doc, results: list[str]) -> dict[str, int]:
+        return score_answer(Answer.from_string(results[0]), _question(doc).date)
+
+    def dump_config(self) -> dict[str, Any]:
+        # The YAML says 0 so that no flag can change the examples; the results say what was shown.
+        first = self.questions[0]
+        shots = len(EXAMPLES[first.language]) if first.few_shot else 0
+        return {**super().dump_config(), "num_fewshot": shots}
+
+
+def _question(doc: Doc) -> Question:
+    fields: Doc = {**doc, "date": datetime.date.fromisoformat(doc["date"])}
+    return Question(**fields)
+
+
+def _questions(shipped: dict[str, Any] | None, settings: dict[str, Any]) -> list[Question]:
+    if shipped:
+        path = DATA_FOLDER / shipped["file"]
+        return read_question_file(path, shipped["language"], shipped.get("few_shot", False))
+    if not isinstance(settings.get("questions"), str | Path):
+        raise UserError(
+            f"""{CUSTOM_TASK} needs your question file: --metadata '{{"questions": "mine.csv"}}'"""
+        )
+    path = Path(settings["questions"]).expanduser()
+    return read_question_file(path, settings.get("language"))
