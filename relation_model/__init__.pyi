@@ -1,0 +1,13 @@
+from .evaluation.metrics import evaluate as evaluate
+from .figure import draw as draw
+from .labels import ALLEN_TO_LABEL as ALLEN_TO_LABEL
+from .labels import LABELS as LABELS
+from .pairs import EventPair as EventPair
+from .pairs import corpus_path as corpus_path
+from .pairs import read_pairs as read_pairs
+from .prediction import Predictor as Predictor
+from .prediction import Relation as Relation
+from .prediction import load as load
+from .training.run import train as train
+from .training.settings import PRESETS as PRESETS
+from .training.settings import Settings as Settings

@@ -1,0 +1,1 @@
+"""Evaluation: metrics, paired tests and the baselines that need no encoder."""

@@ -1,0 +1,80 @@
+"""Finds events with GiNZA: a verb, with the particles and auxiliaries that follow it."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any
+
+from jpdates.errors import require_extra
+from relation_model.spans import Span, overlaps
+
+_BATCH_SIZE = 64
+
+
+@cache
+def _pipeline() -> Any:
+    require_extra("relation", "ginza", "ja_ginza")
+    import spacy
+
+    return spacy.load("ja_ginza", exclude=["ner", "compound_splitter", "bunsetu_recognizer"])
+
+
+def find_events(texts: Sequence[str]) -> list[list[Span]]:
+    """Each text's events, in the order in which they are written."""
+    if not texts:
+        return []
+    return [list(_events(doc)) for doc in _pipeline().pipe(texts, batch_size=_BATCH_SIZE)]
+
+
+def marked_events(text: str, starts: Sequence[int]) -> list[Span]:
+    """The events that begin at the `[ENT]` marks, whatever GiNZA takes those words for."""
+    doc = _pipeline()(text)
+    spans = []
+    for start, limit in zip(starts, [*starts[1:], len(text)], strict=True):
+        first = next((token for token in doc if overlaps(_span(token), (start, limit))), None)
+        end = _span(doc[_last_of_event(doc, first.i)])[1] if first is not None else start
+        spans.append((start, min(end, limit)))
+    return spans
+
+
+def _events(doc: Any) -> Iterator[Span]:
+    last = -1
+    for token in doc:
+        # A "fixed" verb is part of a function word: the よっ of によって, the つい of について.
+        if token.i > last and token.pos_ == "VERB" and token.dep_ != "fixed":
+            last = _last_of_event(doc, token.i)
+            yield token.idx, _span(doc[last])[1]
+
+
+def _last_of_event(doc: Any, verb: int) -> int:
+    last = verb
+    while last + 1 < len(doc) and _continues(doc[last], doc[last + 1]):
+        last += 1
+    return last
+
+
+def _continues(previous: Any, token: Any) -> bool:
+    if token.tag_.startswith(("助詞", "助動詞")) or token.pos_ == "AUX":
+        return True
+    # GiNZA calls auxiliary verbs VERB: the いる of 降っている, the 始め of 読み始める.
+    if token.tag_ != "動詞-非自立可能":
+        return False
+    follows_stem = previous.tag_.startswith(("動詞", "名詞", "接頭辞")) and any(
+        form.startswith("連用形") for form in _inflection(previous) or ["連用形"]
+    )
+    if follows_stem or token.dep_ == "fixed":
+        return True
+    return previous.text in ("て", "で") and token.norm_ in _AUXILIARIES_AFTER_TE
+
+
+# Dictionary forms as GiNZA normalises them. Other verbs after て are events of their own.
+_AUXILIARIES_AFTER_TE = frozenset(
+    "居る おる 有る 置く おく 仕舞う しまう 行く 来る 見る 上げる 呉れる くれる 貰う 下さる 頂く".split()
+)
+
+
+def _inflection(token: Any) -> list[str]:
+    return [value.partition(";")[2] for value in token.morph.get("Inflection")]
+
+
+def _span(token: Any) -> Span:
+    return token.idx, token.idx + len(token)

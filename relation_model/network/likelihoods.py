@@ -1,0 +1,72 @@
+"""From a head's outputs to the five labels.
+
+`gaussians` is always [..., 4]: the means of A and B, then their log-variances. Results are
+[..., 5], in the order of `LABELS`.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import logsigmoid
+
+# An event's interval runs from its Gaussian's 5% point to its 95% point.
+HALF_WIDTH = 1.64
+PAPER_BETA_ENDS = 1.2
+PAPER_BETA_MEANS = 1.5
+# Ends closer than this many half-widths count as level. Without a tolerance, two equal
+# Gaussians would give A=B no probability at all.
+TOLERANCE = 0.5
+
+
+def paper_log_scores(gaussians: Tensor) -> Tensor:
+    """Logs of the paper's equations 1-3. The five scores do not sum to one."""
+    mean_a, mean_b, log_variance_a, log_variance_b = gaussians.unbind(-1)
+    lag = mean_a - mean_b
+    standard_lag = lag * torch.exp(-torch.logaddexp(log_variance_a, log_variance_b) / 2)
+    excess = HALF_WIDTH * (torch.exp(log_variance_a / 2) - torch.exp(log_variance_b / 2))
+    scores = [
+        torch.special.log_ndtr(-standard_lag),
+        -PAPER_BETA_ENDS * (lag - excess) ** 2,  # The 5% points: the paper leaves it to symmetry.
+        -PAPER_BETA_MEANS * lag**2,
+        -PAPER_BETA_ENDS * (lag + excess) ** 2,
+        torch.special.log_ndtr(standard_lag),
+    ]
+    return torch.stack(scores, -1)
+
+
+def interval_log_probabilities(gaussians: Tensor) -> Tensor:
+    """A proper distribution over the five labels, from how the two intervals' ends compare.
+
+    Slide A along B. While the distance between the means is under the difference of the
+    half-widths, one interval holds the other (A=B). Up to their sum the intervals overlap
+    (A<=B, A>=B), and beyond it they are apart (A<B, A>B). Standard logistic noise on the distance
+    turns those four cut points into an ordinal likelihood.
+    """
+    mean_a, mean_b, log_variance_a, log_variance_b = gaussians.unbind(-1)
+    lag = mean_a - mean_b
+    half_a = HALF_WIDTH * torch.exp(log_variance_a / 2)
+    half_b = HALF_WIDTH * torch.exp(log_variance_b / 2)
+    product = half_a * half_b
+    nested = torch.sqrt((half_a - half_b) ** 2 + TOLERANCE**2 * product)
+    apart = half_a + half_b
+    # Equals apart - nested, which would round to zero when one interval is far wider.
+    overlap = (4 - TOLERANCE**2) * product / (apart + nested)
+    bands = [
+        logsigmoid(-apart - lag),
+        _log_band(-apart - lag, overlap),
+        _log_band(-nested - lag, 2 * nested),
+        _log_band(-apart + lag, overlap),
+        logsigmoid(-apart + lag),
+    ]
+    return torch.stack(bands, -1)
+
+
+def _log_band(low: Tensor, width: Tensor) -> Tensor:
+    """log(sigmoid(low + width) - sigmoid(low)), accurate far into either tail."""
+    return logsigmoid(low + width) + logsigmoid(-low) + torch.log(-torch.expm1(-width))
+
+
+def log_scores(outputs: Tensor, head: str) -> Tensor:
+    """Each label's log-score under a head: training maximises the true label's."""
+    if head == "softmax":
+        return outputs.log_softmax(-1)
+    return paper_log_scores(outputs) if head == "paper" else interval_log_probabilities(outputs)

@@ -1,0 +1,142 @@
+"""An encoder and the head that turns two of its events into two Gaussians."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from tqdm import tqdm
+
+from jpdates.errors import UserError
+from relation_model.labels import LABELS
+from relation_model.network.tokens import tokenize
+from relation_model.pairs import EventPair
+from relation_model.network.batches import ALL_SLOTS, PAPER_SLOTS, Batch, EncodedText, by_length, collate
+from relation_model.network.likelihoods import HALF_WIDTH
+
+_HIDDEN_SIZE = 256
+# Where the two deviations start, before the softplus. They differ because A=B's probability has
+# no gradient towards nesting while the widths are equal.
+_INITIAL_WIDTHS = (0.5, -0.5)
+_SMALLEST_DEVIATION = 1e-4
+
+
+class Head(nn.Module):
+    """Pooled embeddings [pairs, slots, width] to Gaussians [pairs, 4] or logits [pairs, 5].
+
+    `linear` is the paper's: CLS and the two events, dropout, one linear layer.
+    """
+
+    centre: Tensor
+    spread: Tensor
+
+    def __init__(self, width: int, kind: str, linear: bool, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.kind, self.linear = kind, linear
+        outputs = len(LABELS) if kind == "softmax" else 4
+        if linear:
+            self.layers = nn.Sequential(nn.Dropout(dropout), nn.Linear(PAPER_SLOTS * width, outputs))
+        else:
+            self.layers = nn.Sequential(
+                nn.Linear((ALL_SLOTS + 1) * width, _HIDDEN_SIZE),
+                nn.GELU(),
+                nn.Dropout(dropout),
+                nn.Linear(_HIDDEN_SIZE, outputs),
+            )
+            self.register_buffer("centre", torch.zeros(ALL_SLOTS, width))
+            self.register_buffer("spread", torch.ones(width))
+
+    def standardise_to(self, slots: Tensor) -> None:
+        """Scale inputs by a sample's. A few of an encoder's dimensions are 20 times the rest."""
+        events = slots[:, 1:PAPER_SLOTS]
+        self.centre[0], self.centre[1:] = slots[:, 0].mean(0), events.mean((0, 1))
+        spread = events.std((0, 1))
+        self.spread[:] = spread.clamp(min=float(spread.mean()) / 2)
+
+    def forward(self, slots: Tensor) -> Tensor:
+        if self.linear:
+            features = slots[:, :PAPER_SLOTS]
+        else:
+            is_filled = slots.any(-1, keepdim=True)
+            slots = (slots - self.centre) / self.spread * is_filled
+            features = torch.cat([slots, slots[:, 1:2] * slots[:, 2:3]], 1)
+        outputs: Tensor = self.layers(features.flatten(1))
+        if self.kind != "interval":
+            return outputs
+        means, widths = outputs.chunk(2, -1)
+        # Through exp, one step moves the cut points by a factor, and training is unsteady.
+        half_widths = nn.functional.softplus(widths + widths.new_tensor(_INITIAL_WIDTHS))
+        deviations = half_widths / HALF_WIDTH + _SMALLEST_DEVIATION
+        # Labels say nothing of where a pair lies as a whole, so it is centred on zero.
+        return torch.cat([means - means.mean(-1, keepdim=True), 2 * deviations.log()], -1)
+
+
+class RelationNetwork(nn.Module):
+    def __init__(self, encoder: Any, tokenizer: Any, head: Head) -> None:
+        super().__init__()
+        self.encoder, self.tokenizer, self.head = encoder, tokenizer, head
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.head.parameters()).device
+
+    @property
+    def max_tokens(self) -> int:
+        positions = getattr(self.encoder.config, "max_position_embeddings", None)
+        # RoBERTa and its relatives start counting positions after the padding index.
+        skipped = getattr(getattr(self.encoder, "embeddings", None), "padding_idx", -1) + 1
+        limit = int(self.tokenizer.model_max_length)
+        return min(limit, int(positions - skipped)) if positions else limit
+
+    def collate(self, texts: Sequence[EncodedText]) -> Batch:
+        return collate(texts, self.tokenizer.pad_token_id or 0, self.device)
+
+    def pool(self, batch: Batch) -> Tensor:
+        """Each pair's embeddings, [pairs, slots, width]."""
+        hidden = self.encoder(input_ids=batch.ids, attention_mask=batch.mask).last_hidden_state
+        with torch.autocast(self.device.type, enabled=False):
+            pooled: Tensor = batch.pooling @ hidden.float()[batch.text_of_pair]
+        return pooled
+
+    def forward(self, batch: Batch) -> Tensor:
+        pooled = self.pool(batch)
+        # The head is small, and the likelihoods magnify its rounding: it stays in float32.
+        with torch.autocast(self.device.type, enabled=False):
+            outputs: Tensor = self.head(pooled)
+        return outputs
+
+    def encode(self, texts: Sequence[str]) -> list[EncodedText]:
+        return [EncodedText(tokens) for tokens in tokenize(self.tokenizer, texts)]
+
+    def check_length(self, text: EncodedText) -> None:
+        if len(text.tokens.ids) > self.max_tokens:
+            raise ValueError(
+                f"the text has {len(text.tokens.ids)} tokens, and the encoder takes at most "
+                f"{self.max_tokens}. Keep only the sentences around the events."
+            )
+
+    def encode_pairs(self, pairs: Sequence[EventPair]) -> list[EncodedText]:
+        """One entry for each distinct text. Stops at a pair that the encoder cannot take."""
+        texts = list(dict.fromkeys(pair.text for pair in pairs))
+        encoded = dict(zip(texts, self.encode(texts), strict=True))
+        for row, pair in enumerate(pairs):
+            try:
+                self.check_length(encoded[pair.text])
+                encoded[pair.text].add_pair(pair.a, pair.b, row)
+            except ValueError as error:
+                raise UserError(f"{pair.place or f'Pair {row + 1}'}: {error}") from error
+        return list(encoded.values())
+
+    @torch.no_grad()
+    def infer(self, texts: Sequence[EncodedText], batch_size: int, progress: bool = False) -> Tensor:
+        """The head's outputs on the CPU, in the order of the pairs' rows."""
+        self.eval()
+        ordered = by_length(texts)
+        starts = range(0, len(ordered), batch_size)
+        outputs, rows = [], []
+        for start in tqdm(starts, desc="Reading", unit="batch", leave=False, disable=not progress):
+            batch = self.collate(ordered[start : start + batch_size])
+            outputs.append(self(batch).cpu())
+            rows += batch.rows
+        return torch.cat(outputs)[torch.tensor(rows).argsort()]

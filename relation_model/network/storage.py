@@ -1,0 +1,58 @@
+"""A trained model's folder: `encoder/`, `head.safetensors` and `relation_model.json`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+
+from jpdates.errors import UserError
+from jpdates.files import read_versioned_json, write_json
+from jpdates.versions import package_versions
+from relation_model.network.encoders import load_encoder
+from relation_model.network.model import Head, RelationNetwork
+
+FORMAT, VERSION = "jpdates-relation-model", 1
+MANIFEST = "relation_model.json"
+
+
+def save_network(network: RelationNetwork, folder: Path, training: Mapping[str, Any]) -> None:
+    try:
+        network.encoder.save_pretrained(folder / "encoder")
+        network.tokenizer.save_pretrained(folder / "encoder")
+        save_file(network.head.state_dict(), folder / "head.safetensors")
+    except SafetensorError as error:
+        raise UserError(
+            f"{folder}: cannot be written ({error}). Free some space, then run the command again."
+        ) from error
+    # Written last: a folder with a manifest holds a whole model.
+    manifest = {
+        "format": FORMAT,
+        "version": VERSION,
+        "head": {"kind": network.head.kind, "linear": network.head.linear},
+        "training": training,
+        "versions": package_versions("torch", "transformers"),
+    }
+    write_json(folder / MANIFEST, manifest)
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    if not (folder / MANIFEST).is_file():
+        raise UserError(
+            f"{folder} holds no trained model ({MANIFEST} is missing). "
+            f"Check the path, or start or finish one: jpdates relation train --out {folder}"
+        )
+    return read_versioned_json(folder / MANIFEST, FORMAT, VERSION)
+
+
+def load_network(folder: Path, device: torch.device, dtype: torch.dtype) -> RelationNetwork:
+    manifest = read_manifest(folder)
+    encoder, tokenizer = load_encoder(folder / "encoder", dtype)
+    head = Head(encoder.config.hidden_size, **manifest["head"])
+    try:
+        head.load_state_dict(load_file(folder / "head.safetensors"))
+    except (SafetensorError, RuntimeError) as error:
+        raise UserError(f"{folder}/head.safetensors is damaged ({error}). Copy it again.") from error
+    return RelationNetwork(encoder, tokenizer, head).to(device).eval()

@@ -1,0 +1,1 @@
+"""Training: settings, the optimisation loop, checkpoints, folds and mixed corpora."""

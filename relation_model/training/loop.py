@@ -1,0 +1,132 @@
+"""Fits one network. A resumed run takes the same steps as one that was never stopped."""
+
+import random
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean
+
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from jpdates.errors import UserError
+from relation_model.labels import LABELS
+from relation_model.network.batches import EncodedText, training_batches
+from relation_model.network.encoders import load_encoder, set_dropout, trim_and_freeze
+from relation_model.network.likelihoods import log_scores
+from relation_model.network.model import Head, RelationNetwork
+from relation_model.pairs import EventPair
+from relation_model.training.checkpoint import Checkpoint
+from relation_model.training.settings import Settings
+
+_WARM_UP_SHARE = 0.1
+_WEIGHT_DECAY = 0.01
+_MAX_GRADIENT_NORM = 1.0
+_STANDARDISING_BATCHES = 8
+
+
+def new_network(settings: Settings, device: torch.device) -> RelationNetwork:
+    torch.manual_seed(settings.seed)
+    encoder, tokenizer = load_encoder(settings.encoder)
+    trim_and_freeze(encoder, settings.kept_layers, settings.frozen_layers)
+    set_dropout(encoder, settings.encoder_dropout)
+    width = encoder.config.hidden_size
+    head = Head(width, settings.head, settings.linear_head, settings.head_dropout)
+    return RelationNetwork(encoder, tokenizer, head).to(device)
+
+
+def label_indices(pairs: Sequence[EventPair]) -> Tensor:
+    return torch.tensor([LABELS.index(pair.label) for pair in pairs])
+
+
+def class_weights(labels: Tensor) -> Tensor:
+    """The paper's: all pairs over each label's pairs, normalised to sum to one."""
+    counts = labels.bincount(minlength=len(LABELS))
+    weights = torch.where(counts > 0, len(labels) / counts, 0.0)
+    return weights / weights.sum()
+
+
+def fit(
+    network: RelationNetwork,
+    pairs: Sequence[EventPair],
+    dev: Sequence[EventPair],
+    settings: Settings,
+    dtype: torch.dtype,
+    folder: Path,
+) -> list[dict[str, float]]:
+    """Train in place, from `folder`'s checkpoint if it has one. Returns each epoch's figures."""
+    texts, dev_texts = network.encode_pairs(pairs), network.encode_pairs(dev)
+    labels = label_indices(pairs).to(network.device)
+    weights = class_weights(labels) if settings.class_weights else None
+    rng = random.Random(settings.seed)
+    epochs = [training_batches(texts, settings.batch_size, rng) for _ in range(settings.epochs)]
+    steps = [(epoch, batch) for epoch, batches in enumerate(epochs, 1) for batch in batches]
+    autocast = torch.autocast(network.device.type, torch.bfloat16, enabled=dtype == torch.bfloat16)
+    if not settings.linear_head:
+        with autocast:
+            sample = _pooled(network, epochs[0][:_STANDARDISING_BATCHES])
+        network.head.standardise_to(sample)
+
+    trained = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
+    decay = _WEIGHT_DECAY if settings.scheduled else 0.0
+    optimiser = torch.optim.AdamW(trained.values(), weight_decay=decay, fused=True)
+    buffers = dict(network.head.named_buffers("head"))
+    checkpoint = Checkpoint(folder, {**trained, **buffers}, optimiser)
+    progress = checkpoint.restore()
+    if progress.step:
+        print(f"Resuming at step {progress.step} of {len(steps)}.", file=sys.stderr)
+
+    bar = tqdm(steps[progress.step :], "Training", len(steps), initial=progress.step, unit="step")
+    for epoch, members in bar:
+        network.train()
+        if settings.encoder_frozen_from and epoch >= settings.encoder_frozen_from:
+            network.encoder.requires_grad_(False)
+        # Seeding each step spares the checkpoint every device's generator state.
+        torch.manual_seed(random.Random(f"{settings.seed}/{progress.step}").getrandbits(63))
+        batch = network.collate(members)
+        with autocast:
+            outputs = network(batch)
+        loss = weighted_loss(log_scores(outputs, settings.head), labels[batch.rows], weights)
+        if not loss.isfinite():
+            raise UserError("Training diverged. Lower --learning-rate and use another --out.")
+        loss.backward()
+        rate = settings.learning_rate
+        if settings.scheduled:
+            torch.nn.utils.clip_grad_norm_(trained.values(), _MAX_GRADIENT_NORM, foreach=True)
+            rate *= _schedule(progress.step, len(steps))
+        optimiser.param_groups[0]["lr"] = rate
+        optimiser.step()
+        optimiser.zero_grad()
+        progress.step += 1
+        progress.losses.append(loss.item())
+        bar.set_postfix(epoch=epoch, loss=f"{fmean(progress.losses):.3f}", refresh=False)
+
+        if len(progress.losses) == len(epochs[epoch - 1]):
+            figures = {"epoch": epoch, "loss": fmean(progress.losses)}
+            if dev:
+                with autocast:
+                    outputs = network.infer(dev_texts, settings.batch_size)
+                hits = log_scores(outputs, settings.head).argmax(-1) == label_indices(dev)
+                figures["dev_accuracy"] = hits.float().mean().item()
+            bar.write(", ".join(f"{k} {v:.3g}" for k, v in figures.items()), file=sys.stderr)
+            progress.history.append(figures)
+            progress.losses.clear()
+        checkpoint.save_if_due(progress)
+    return progress.history
+
+
+def weighted_loss(scores: Tensor, labels: Tensor, weights: Tensor | None) -> Tensor:
+    """The mean of -log p, each term times its label's weight."""
+    return torch.nn.functional.nll_loss(scores, labels, weights, reduction="none").mean()
+
+
+@torch.no_grad()
+def _pooled(network: RelationNetwork, batches: Sequence[Sequence[EncodedText]]) -> Tensor:
+    network.eval()
+    return torch.cat([network.pool(network.collate(batch)) for batch in batches])
+
+
+def _schedule(step: int, steps: int) -> float:
+    rising = (step + 1) / (_WARM_UP_SHARE * steps)
+    return min(rising, (steps - step) / ((1 - _WARM_UP_SHARE) * steps), 1.0)

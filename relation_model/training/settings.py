@@ -1,0 +1,61 @@
+"""Everything that decides what a training run produces, apart from its data."""
+
+from dataclasses import dataclass
+
+from jpdates.errors import UserError
+
+HEADS = ("interval", "paper", "softmax")
+
+
+@dataclass(frozen=True)
+class Settings:
+    encoder: str = "tohoku-nlp/bert-base-japanese-v3"
+    head: str = "interval"
+    linear_head: bool = False
+    epochs: int = 3
+    batch_size: int = 32
+    learning_rate: float = 1.5e-4
+    # Warm-up, linear decay, gradient clipping and weight decay. Off, the optimiser is plain Adam.
+    scheduled: bool = True
+    head_dropout: float = 0.1
+    encoder_dropout: float = 0.0
+    # Shares of the encoder's depth, counted from the bottom.
+    kept_layers: float = 0.75
+    frozen_layers: float = 0.33
+    # From this epoch on, counting from 1, only the head learns.
+    encoder_frozen_from: int | None = None
+    folds: int = 0
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.head not in HEADS:
+            raise UserError(f"{self.head!r} is not a head. Use one of {', '.join(HEADS)}.")
+        if self.folds == 1 or self.folds < 0:
+            raise UserError("Cross-validation needs at least 2 folds. Use 0 for none.")
+        if self.epochs < 1 or self.batch_size < 1 or not 0 < self.learning_rate < 1:
+            raise UserError("Epochs and batch size start at 1; a learning rate lies in (0, 1).")
+
+    @property
+    def class_weights(self) -> bool:
+        """The paper's loss includes its weights. They would distort a likelihood's calibration."""
+        return self.head == "paper"
+
+
+PRESETS = {
+    "default": Settings(),
+    "paper": Settings(
+        encoder="tohoku-nlp/bert-large-japanese",
+        head="paper",
+        linear_head=True,
+        epochs=20,
+        batch_size=32,
+        learning_rate=5e-5,
+        scheduled=False,
+        head_dropout=0.3,
+        encoder_dropout=0.3,
+        kept_layers=1.0,
+        frozen_layers=0.0,
+        encoder_frozen_from=4,
+        folds=5,
+    ),
+}
