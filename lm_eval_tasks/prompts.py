@@ -13,7 +13,7 @@ EXAMPLES = {
         ("スーパーファミコンが日本で発売されたのは何年の何月何日？", "1990年11月21日"),
     ),
     "en": tuple(
-        (f"When {event}? Give the year, month and day.", date)
+        (f"On what date (year, month and day) {event}?", date)
         for event, date in (
             ("did the Tokaido Shinkansen open", "October 1, 1964"),
             ("did the Seikan Tunnel open", "March 13, 1988"),

@@ -58,6 +58,7 @@ _STARTING_WITH_DIGIT = (
     rf"{_JA_MONTH}{_GAP}{_JA_DAY}(?:(?: ?\(|, ?){_YEAR}年?(?=[)。.]|です|$))?",
     rf"{_DAY}{_ORDINAL}?(?: ?(?:-|to|and) ?\d{{1,2}}{_ORDINAL}?)?(?:\.? |[-/])?"
     rf"(?:(?:day )?of )?{_NAME}(?! \d{{1,2}}(?![\d:]))(?:{_BEFORE_YEAR}{_YEAR})?",
+    rf"{_DAY}{_ORDINAL}(?: day)? of the {_MONTH}{_ORDINAL} month(?:{_BEFORE_YEAR}{_YEAR})?",
     rf"(?P<either>\d{{1,2}}(?P<sep>[-/.])\d{{1,2}})(?P=sep){_YEAR}",
     rf"{_YEAR} ?年(?![代度間前後]|以上|ぶり)",
     rf"(?<![a-z$¥#])(?P<y>1[5-9]\d\d|20\d\d)(?![\da-z]|'s|[.,]\d| ?年|{_COUNTED_THINGS})",

@@ -1,0 +1,1 @@
+"""Deciding which questions are fit for the benchmark."""
