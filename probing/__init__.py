@@ -1,0 +1,5 @@
+"""Where a model keeps dates: ablation, activation patching and the logit lens."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

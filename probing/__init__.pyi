@@ -1,0 +1,2 @@
+from .model import ProbedModel as ProbedModel
+from .model import load as load

@@ -1,0 +1,1 @@
+"""Thin adapters that apply hooks through an interpretability library."""

@@ -1,0 +1,50 @@
+"""What an adapter provides, and the adapter for bare PyTorch that the self-check trusts."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from functools import partial
+from typing import Any
+
+from probing.backends.architecture import Architecture
+from probing.edits import Hook, Point
+
+
+class Backend:
+    """Runs a Transformers model with hooks. Subclasses apply them through their library."""
+
+    def __init__(self, module: Any, architecture: Architecture) -> None:
+        self.module = module
+        self.architecture = architecture
+        self.library_model: Any = module
+
+    def forward(self, inputs: Mapping[str, Any], hooks: Mapping[Point, Hook]) -> Any:
+        """The model's output for `inputs`, with each hook applied at its point."""
+        with ExitStack() as stack:
+            for point, hook in hooks.items():
+                path, is_input = self.architecture.locate(point)
+                module = self.module.get_submodule(path)
+                if is_input:
+                    handle = module.register_forward_pre_hook(partial(_on_input, hook))
+                else:
+                    handle = module.register_forward_hook(partial(_on_output, hook))
+                stack.enter_context(handle)
+            return self.module(**inputs)
+
+    def transformers_attention(self) -> AbstractContextManager[None]:
+        """Within this block, attention goes through Transformers' `AttentionInterface`."""
+        return nullcontext()
+
+
+def apply_to_first(hook: Hook, value: Any) -> Any:
+    """Modules take and return either the activation, or a sequence that starts with it."""
+    if isinstance(value, tuple | list):
+        return (hook(value[0]), *value[1:])
+    return hook(value)
+
+
+def _on_input(hook: Hook, module: Any, args: Any) -> Any:
+    return apply_to_first(hook, args)
+
+
+def _on_output(hook: Hook, module: Any, args: Any, output: Any) -> Any:
+    return apply_to_first(hook, output)

@@ -1,0 +1,34 @@
+"""Applies hooks inside an nnsight trace."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import nnsight
+
+from probing.backends.architecture import Architecture
+from probing.backends.base import Backend, apply_to_first
+from probing.edits import Hook, Point
+
+
+class NnsightBackend(Backend):
+    def __init__(self, module: Any, architecture: Architecture, tokenizer: Any) -> None:
+        super().__init__(module, architecture)
+        self.library_model = nnsight.TransformersModel(
+            module, task="text-generation", tokenizer=tokenizer, device=None
+        )
+
+    def forward(self, inputs: Mapping[str, Any], hooks: Mapping[Point, Hook]) -> Any:
+        model = self.library_model
+        steps = []
+        for point in sorted(hooks, key=lambda point: point.order):  # A trace runs in order.
+            path, is_input = self.architecture.locate(point)
+            steps.append((model.get(path), is_input, hooks[point]))
+        outputs = []
+        with model.trace(**inputs):
+            for envoy, is_input, hook in steps:
+                if is_input:
+                    envoy.input = hook(envoy.input)
+                else:
+                    envoy.output = apply_to_first(hook, envoy.output)
+            outputs.append(model.output)
+        return outputs.pop()

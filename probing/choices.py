@@ -1,0 +1,27 @@
+"""The values that options take, default first. The command's help reads them without torch."""
+
+from collections.abc import Sequence
+
+from jpdates.errors import UserError
+
+BACKENDS = ("nnsight", "transformer-lens")
+DTYPES = ("float32", "bfloat16", "float16", "auto")
+ABLATED_SITES = ("mlp", "attn")
+REPLACEMENTS = ("zero", "mean")
+MEASURES = ("generate", "log-prob")
+PATCHED_SITES = ("resid", "mlp", "attn")
+CORRUPTIONS = ("swap", "noise")
+ORDERS = ("ymd", "mdy")
+ACCURACIES = ("date", "year", "md")
+SCORING_RULES = ("flexible", "strict")
+
+
+def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise UserError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
+
+
+def check_at_least_one(**counts: int | None) -> None:
+    for name, count in counts.items():
+        if count is not None and count < 1:
+            raise UserError(f"{name} must be 1 or more, not {count}.")

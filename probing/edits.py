@@ -1,0 +1,61 @@
+"""The vocabulary of experiments: places in a model, and what is written there."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from torch import Tensor
+
+Site = Literal["resid", "attn", "mlp"]
+SITES: tuple[Site, ...] = ("resid", "attn", "mlp")  # In the order that a block reaches them.
+
+
+class Point(NamedTuple):
+    """`resid` is a block's input; `attn` and `mlp` are what those sublayers add to it.
+
+    `resid` one past the last layer is the last block's output.
+    """
+
+    layer: int
+    site: Site
+
+    @property
+    def order(self) -> tuple[int, int]:
+        return self.layer, SITES.index(self.site)
+
+
+Hook = Callable[[Tensor], Tensor]
+"""Takes an activation, [batch, position, width], and returns the one to go on with."""
+
+
+@dataclass(frozen=True, eq=False)
+class Edit:
+    """Writes `value`, [width] or [len(positions), width]. No `positions` means all of them."""
+
+    point: Point
+    value: Tensor
+    positions: range | None = None
+
+    def within(self, begin: int, end: int) -> tuple[range, Tensor]:
+        """The positions from `begin` to `end` that are edited, and a value for each."""
+        whole = range(begin, end) if self.positions is None else self.positions
+        start = max(begin, whole.start)
+        part = range(start, max(start, min(end, whole.stop)))
+        values = self.value.expand(len(whole), -1)
+        return part, values[part.start - whole.start : part.stop - whole.start]
+
+
+Variant = tuple[Edit, ...]
+"""One way to run the model, with its edits in the order that they are reached."""
+
+INTACT: Variant = ()
+
+
+def first_position(variant: Variant) -> int:
+    """The first token that the variant can change."""
+    return min((edit.positions.start if edit.positions else 0 for edit in variant), default=0)
+
+
+def window_around(layer: int, size: int, n_layers: int) -> range:
+    """`size` layers centred on `layer` and cut at the model's ends, as in Meng et al. 2022."""
+    return range(max(0, layer - size // 2), min(n_layers, layer - size // 2 + size))

@@ -1,0 +1,198 @@
+"""What experiments ask of an engine, and the plain engine, which shares no work."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from probing.backends.base import Backend
+from probing.edits import INTACT, Hook, Point, Variant
+from probing.engine.budget import Budget
+from probing.engine.kernels import fast_products
+
+Tokens = Sequence[int]
+Progress = Callable[[float], object]
+"""Told how many more of the given sequences are done, in fractions."""
+
+PLAIN_BATCH_SIZE = 32
+SCORED_AT_ONCE = 16  # Rows of logits, few enough to stay in the processor's cache.
+
+
+class Scored(NamedTuple):
+    """A sequence whose last `n_targets` tokens are scored."""
+
+    tokens: Tokens
+    n_targets: int
+
+
+class Scores(NamedTuple):
+    """Each [variant, target]. Rank 1 is the model's first choice."""
+
+    log_prob: Tensor
+    rank: Tensor
+
+
+@dataclass(frozen=True)
+class Prompt:
+    tokens: Tokens
+    max_new_tokens: int
+    has_ended: Callable[[Tokens], bool]
+
+    def is_complete(self, answer: Tokens) -> bool:
+        return len(answer) >= self.max_new_tokens or self.has_ended(answer)
+
+
+def no_progress(done: float) -> None:
+    """The default `Progress`."""
+
+
+class Engine:
+    """Runs each variant from start to end, with the model's own attention and cache."""
+
+    def __init__(self, backend: Backend, budget: Budget) -> None:
+        self.backend = backend
+        self.budget = budget
+        self.device = backend.module.device
+
+    def record(
+        self, tokens: Tokens, points: Sequence[Point], variant: Variant = INTACT
+    ) -> list[Tensor]:
+        """The activation at each point, [position, width]."""
+        self.budget.check_record(len(tokens), len(points))
+        recorded: dict[Point, Tensor] = {}
+
+        def keep(point: Point, activation: Tensor) -> Tensor:
+            activation = _write(variant, point, activation)
+            recorded[point] = activation[0].clone()
+            return activation
+
+        hooks = _hooks(variant) | {point: partial(keep, point) for point in points}
+        self._logits(tokens, 1, hooks)
+        return [recorded[point] for point in points]
+
+    def logits(self, tokens: Tokens, n_last: int, variant: Variant) -> Tensor:
+        """[n_last, vocabulary], at the last positions."""
+        return self._logits(tokens, n_last, _hooks(variant))
+
+    def score(
+        self,
+        sequences: Sequence[Scored],
+        variants: Sequence[Variant],
+        corruption: Variant = INTACT,
+        progress: Progress = no_progress,
+    ) -> list[Scores]:
+        """Scores each sequence under each variant.
+
+        `corruption` edits the first block's input in every run, before the variant does.
+        """
+        results = []
+        for tokens, n_targets in sequences:
+            self.budget.check_length(len(tokens), n_targets)
+            rows = [
+                score_targets(
+                    self.logits(tokens[:-1], n_targets, corruption + variant), tokens[-n_targets:]
+                )
+                for variant in variants
+            ]
+            results.append(stack_scores(rows))
+            progress(1)
+        return results
+
+    def generate(
+        self,
+        prompts: Sequence[Prompt],
+        variants: Sequence[Variant],
+        progress: Progress = no_progress,
+    ) -> list[list[Tokens]]:
+        """Greedy answers, [prompt][variant]. The variants' edits apply at every position."""
+        longest = max(len(prompt.tokens) + prompt.max_new_tokens for prompt in prompts)
+        self.budget.check_length(longest, 1)
+        size = min(
+            PLAIN_BATCH_SIZE,
+            self.budget.slots // longest,
+            self.budget.pass_bytes // self.budget.pass_cost(longest, longest, 1),
+        )
+        answers: list[list[Tokens]] = []
+        for begin in range(0, len(prompts), size):
+            batch = prompts[begin : begin + size]
+            columns = []
+            for variant in variants:
+                columns.append(self._generate_batch(batch, variant))
+                progress(len(batch) / len(variants))
+            answers += [list(row) for row in zip(*columns, strict=True)]
+        return answers
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with torch.no_grad(), fast_products(self.backend.module):
+            yield
+
+    def _logits(self, tokens: Tokens, n_last: int, hooks: Mapping[Point, Hook]) -> Tensor:
+        ids = torch.tensor([tokens], device=self.device)
+        inputs = {"input_ids": ids, "use_cache": False, "logits_to_keep": n_last}
+        with self.running():
+            logits: Tensor = self.backend.forward(inputs, hooks).logits
+        return logits[0, -n_last:]
+
+    def _generate_batch(self, prompts: Sequence[Prompt], variant: Variant) -> list[Tokens]:
+        width = max(len(prompt.tokens) for prompt in prompts)
+        padding = torch.tensor([[width - len(prompt.tokens)] for prompt in prompts])
+        mask = (torch.arange(width) >= padding).long().to(self.device)
+        ids = torch.zeros_like(mask)
+        ids[mask.bool()] = ids.new_tensor([token for prompt in prompts for token in prompt.tokens])
+        answers: list[list[int]] = [[] for _ in prompts]
+        live = set(range(len(prompts)))
+        cache: Any = None
+        while live:
+            inputs = {
+                "input_ids": ids,
+                "attention_mask": mask,
+                "position_ids": (mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :],
+                "past_key_values": cache,
+                "use_cache": True,
+                "logits_to_keep": 1,
+            }
+            with self.running():
+                output = self.backend.forward(inputs, _hooks(variant))
+            cache, ids = output.past_key_values, output.logits[:, -1:].argmax(-1).to(self.device)
+            mask = torch.cat([mask, torch.ones_like(ids)], dim=1)
+            for row, (token,) in enumerate(ids.tolist()):
+                if row in live:
+                    answers[row].append(token)
+                    if prompts[row].is_complete(answers[row]):
+                        live.remove(row)
+        return list(answers)
+
+
+def score_targets(logits: Tensor, targets: Tokens) -> Scores:
+    """The log-probability and rank of one target for each row of `logits`."""
+    columns = torch.tensor(targets, device=logits.device)[:, None]
+    log_probs, ranks = [], []
+    for rows, column in zip(
+        logits.split(SCORED_AT_ONCE), columns.split(SCORED_AT_ONCE), strict=True
+    ):
+        rows = rows.float()
+        log_probs.append(rows.log_softmax(-1).gather(1, column)[:, 0])
+        ranks.append(rows.sub(rows.gather(1, column)).gt_(0).sum(-1).long() + 1)
+    return Scores(torch.cat(log_probs).cpu(), torch.cat(ranks).cpu())
+
+
+def stack_scores(rows: Sequence[Scores]) -> Scores:
+    return Scores(*(torch.stack(column) for column in zip(*rows, strict=True)))
+
+
+def _hooks(variant: Variant) -> dict[Point, Hook]:
+    return {edit.point: partial(_write, variant, edit.point) for edit in variant}
+
+
+def _write(variant: Variant, point: Point, activation: Tensor) -> Tensor:
+    for edit in variant:
+        if edit.point == point:
+            positions, values = edit.within(0, activation.shape[1])
+            activation = activation.clone()
+            activation[:, positions.start : positions.stop] = values.to(activation)
+    return activation

@@ -1,0 +1,124 @@
+"""Greedy decoding of many (prompt, variant) rows at once.
+
+Rows leave as they end and new prompts take their place. Rows of one prompt that have written the
+same tokens so far share the layers below their edits, whether or not they follow the intact run.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from probing.edits import Variant
+from probing.engine.attention import Slots
+from probing.engine.base import Progress, Prompt, Tokens
+from probing.engine.packed_pass import PackedPass, Segment
+from probing.engine.prefill import Prefill, Text
+
+LIVE_ROWS = {"cpu": 768}
+LIVE_ROWS_ELSEWHERE = 4096
+HEADROOM_TOKENS = 16  # Free slots for each row before another prompt is let in.
+
+
+@dataclass
+class _Row:
+    prompt: int
+    variant: int
+    context: Slots  # Long enough for the longest answer; filled up to `length`.
+    length: int
+    answer: tuple[int, ...] = ()
+
+
+@dataclass
+class Decoder:
+    prefill: Prefill
+    prompts: Sequence[Prompt]
+    progress: Progress
+    _rows: list[_Row] = field(default_factory=list)
+    _answers: dict[tuple[int, int], Tokens] = field(default_factory=dict)
+
+    def decode(self) -> list[list[Tokens]]:
+        """Answers as [prompt][variant]."""
+        waiting = deque(range(len(self.prompts)))
+        while waiting or self._rows:
+            self._admit(waiting)
+            # The newest prompt starts again later if the answers outgrow the cache.
+            while len(self._rows) > self.prefill.pool.n_free:
+                newest = self._rows[-1].prompt
+                while self._rows and self._rows[-1].prompt == newest:
+                    self._release(self._rows.pop())
+                waiting.appendleft(newest)
+            if self._rows:
+                self._step()
+        variants = range(len(self.prefill.variants))
+        return [[self._answers[p, v] for v in variants] for p in range(len(self.prompts))]
+
+    def _admit(self, waiting: deque[int]) -> None:
+        engine, n_variants = self.prefill.engine, len(self.prefill.variants)
+        longest = max(len(prompt.tokens) + prompt.max_new_tokens for prompt in self.prompts)
+        most_rows = min(
+            LIVE_ROWS.get(engine.device.type, LIVE_ROWS_ELSEWHERE),
+            engine.budget.pass_bytes // engine.budget.pass_cost(1, longest, 1),
+        )
+        admitted: list[int] = []
+        n_rows, n_free = len(self._rows), self.prefill.pool.n_free
+        while waiting:
+            own = len(self.prompts[waiting[0]].tokens) - self.prefill.n_common
+            n_free -= own * n_variants
+            has_room = n_free - own >= (n_rows + n_variants) * HEADROOM_TOKENS
+            if n_rows and not (has_room and n_rows + n_variants <= most_rows):
+                break
+            admitted.append(waiting.popleft())
+            n_rows += n_variants
+        texts = [Text(self.prompts[prompt].tokens, 1) for prompt in admitted]
+        for runs, logits in self.prefill.read(texts, keep=True):
+            rows = []
+            for text, variant, segment in runs:
+                room = np.empty(self.prompts[admitted[text]].max_new_tokens, dtype=np.int64)
+                context = np.concatenate([segment.context, room])
+                rows.append(_Row(admitted[text], variant, context, len(segment.context)))
+            self._rows += self._extend(rows, logits.argmax(-1).tolist())
+
+    def _step(self) -> None:
+        pool, engine = self.prefill.pool, self.prefill.engine
+        segments = []
+        alike: dict[tuple[int, Tokens], list[Segment]] = defaultdict(list)
+        for row, slot in zip(self._rows, pool.take(len(self._rows)), strict=True):
+            row.context[row.length] = slot
+            row.length += 1
+            edits = self.prefill.variants[row.variant]
+            segments.append(Segment(row.answer[-1:], row.context[: row.length], edits, 1))
+            alike[row.prompt, row.answer].append(segments[-1])
+        for group in alike.values():
+            leader = max(group, key=lambda segment: _intact_until(segment.edits))
+            for segment in group:
+                segment.source = None if segment is leader else leader
+        with engine.running():
+            logits = PackedPass(engine.backend, pool, segments, keep=True).run()
+        self._rows = self._extend(self._rows, logits.argmax(-1).tolist())
+
+    def _extend(self, rows: list[_Row], tokens: list[int]) -> list[_Row]:
+        """Appends each row's token, and returns the rows that go on."""
+        live = []
+        is_complete: dict[tuple[int, Tokens], bool] = {}
+        n_done = len(self._answers)
+        for row, token in zip(rows, tokens, strict=True):
+            row.answer += (token,)
+            key = row.prompt, row.answer
+            if key not in is_complete:
+                is_complete[key] = self.prompts[row.prompt].is_complete(row.answer)
+            if is_complete[key]:
+                self._answers[row.prompt, row.variant] = list(row.answer)
+                self._release(row)
+            else:
+                live.append(row)
+        self.progress((len(self._answers) - n_done) / len(self.prefill.variants))
+        return live
+
+    def _release(self, row: _Row) -> None:
+        self.prefill.pool.give_back(row.context[self.prefill.n_common : row.length])
+
+
+def _intact_until(variant: Variant) -> tuple[float, int]:
+    return variant[0].point.order if variant else (np.inf, 0)

@@ -1,0 +1,1 @@
+"""From questions and strings to tokens, and back."""

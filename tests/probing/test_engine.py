@@ -1,0 +1,142 @@
+"""The engines against plain `generate` with forward hooks."""
+
+from functools import cache
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from jpdates.errors import UserError
+from probing.edits import INTACT, Edit, Point
+from probing.engine.base import Engine, Prompt, Scored
+from probing.engine.decoding import Decoder
+from probing.engine.kernels import fast_products, padded_size
+from probing.engine.packed_pass import PackedPass
+from tests.probing import tiny_models as tiny
+
+PROMPTS = [tiny.chat_tokens(question.text) for question in tiny.QUESTIONS[:3]]
+ABLATIONS = [((), "mlp")] + [((layer,), "mlp") for layer in range(tiny.N_LAYERS)]
+ABLATIONS += [((0,), "attn"), ((3,), "attn"), ((1, 2), "mlp"), ((1, 2, 3), "attn")]
+VARIANTS = [
+    tuple(Edit(Point(layer, site), torch.zeros(32)) for layer in layers)
+    for layers, site in ABLATIONS
+]
+ENDS = list(range(1, 400, 12))  # So that rows end at different times.
+
+
+def prompts(token_lists, max_new_tokens=10, ends=ENDS):
+    return [Prompt(tokens, max_new_tokens, lambda done: done[-1] in ends) for tokens in token_lists]
+
+
+@cache
+def expected_answers(architecture):
+    model, columns = tiny.plain(architecture), []
+    for layers, site in ABLATIONS:
+        with tiny.zeroed(model, layers, site):
+            columns.append([tiny.generate(model, p, 10, eos_token_id=ENDS) for p in PROMPTS])
+    return [list(row) for row in zip(*columns, strict=True)]
+
+
+@pytest.mark.parametrize("backend", tiny.BACKENDS)
+@pytest.mark.parametrize("architecture", tiny.ARCHITECTURES)
+def test_shared_work_gives_the_tokens_and_scores_of_plain_hooks(architecture, backend):
+    model = tiny.probed(architecture, backend)
+    assert model.slow_because is None
+    assert min(map(len, PROMPTS)) > tiny.WINDOW
+    expected = expected_answers(architecture)
+    assert len({tuple(answer) for answer in expected[0]}) > 4
+    assert model.engine().generate(prompts(PROMPTS), VARIANTS) == expected
+
+    scores = model.engine().score([Scored(tokens, 4) for tokens in PROMPTS], VARIANTS)
+    plain = tiny.plain(architecture)
+    for number, (layers, site) in enumerate(ABLATIONS):
+        with tiny.zeroed(plain, layers, site):
+            for tokens, score in zip(PROMPTS, scores, strict=True):
+                wanted = tiny.log_probs(plain, tokens, 4)
+                torch.testing.assert_close(score.log_prob[number], wanted, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "backend"),
+    [("gptj", "nnsight"), ("gptj", "transformer-lens"), ("granite", "nnsight")],
+)
+def test_a_model_that_cannot_share_work_is_slower_and_still_right(architecture, backend):
+    model = tiny.probed(architecture, backend)
+    assert model.slow_because
+    assert model.engine().generate(prompts(PROMPTS), VARIANTS) == expected_answers(architecture)
+
+
+@pytest.mark.parametrize("memory_gb", [0.001, 0.002, 0.004])
+def test_a_small_budget_changes_no_token(memory_gb):
+    engine = tiny.probed().engine(memory_gb)
+    assert engine.generate(prompts(PROMPTS), VARIANTS) == expected_answers("llama")
+    assert engine.pool.n_free == engine.pool.capacity
+
+
+def test_answers_that_outgrow_the_cache_start_again_and_end_the_same(monkeypatch):
+    long = prompts(PROMPTS, 60, ends=[])
+    expected = tiny.probed().engine().generate(long, VARIANTS[:3])
+    released = []
+    release = Decoder._release
+    monkeypatch.setattr(Decoder, "_release", lambda *args: released.append(release(*args)))
+    engine = tiny.probed().engine()
+    engine.pool = type(engine.pool)(400)
+    assert engine.generate(long, VARIANTS[:3]) == expected
+    assert len(released) > len(long) * 3
+
+
+def test_rows_that_write_the_same_tokens_share_their_lower_layers(monkeypatch):
+    at_work = []
+    run = PackedPass.run
+    monkeypatch.setattr(PackedPass, "run", lambda self: at_work.append(self.n_tokens) or run(self))
+    model = tiny.build("llama")
+    for block in tiny.blocks(model):
+        block.mlp.down_proj.weight.data.zero_()  # Now no ablation changes a token.
+    engine = tiny.probing.load(model, tokenizer=tiny.tokenizer()).engine()
+    engine.generate(prompts(PROMPTS[:1], ends=[]), VARIANTS[:5])
+    assert at_work[-1] == [1, 2, 3, 4, 5]
+
+
+@settings(max_examples=15, deadline=None, derandomize=True)
+@given(
+    st.lists(st.lists(st.integers(2, 4), min_size=1, max_size=14), min_size=1, max_size=4),
+    st.lists(st.sampled_from(VARIANTS), min_size=1, max_size=4, unique=True),
+)
+def test_any_prompts_and_variants_agree_with_the_plain_engine(token_lists, variants):
+    shared = tiny.probed("gemma2").engine()
+    plain = Engine(shared.backend, shared.budget)
+    asked = prompts(token_lists, 4)
+    assert shared.generate(asked, variants) == plain.generate(asked, variants)
+
+
+def test_ranks_count_from_one():
+    tokens = PROMPTS[0]
+    order = tiny.plain("llama")(torch.tensor([tokens])).logits[0, -1].argsort(descending=True)
+    sequences = [Scored([*tokens, int(order[place])], 1) for place in (0, 6)]
+    assert [s.rank.item() for s in tiny.probed().engine().score(sequences, [INTACT])] == [1, 7]
+
+
+def test_a_budget_that_is_too_small_names_one_that_is_enough():
+    with pytest.raises(UserError, match=r"Raise --memory-gb to 0\.01 or more"):
+        tiny.probed().engine(0.00001).generate(prompts(PROMPTS), VARIANTS)
+
+
+def test_a_prompt_longer_than_the_model_allows_is_refused():
+    with pytest.raises(UserError, match="up to 1024"):
+        tiny.probed("gpt2").engine().generate(prompts([[5] * 1020]), [INTACT])
+
+
+def test_fast_products_are_still_float32():
+    inputs, weight, bias = torch.randn(3, 40, 64), torch.randn(24, 64), torch.randn(24)
+    exact = (inputs.double() @ weight.double().T + bias).float()
+    with fast_products(tiny.plain("llama")):
+        linear = torch.nn.functional.linear(inputs, weight, bias)
+        conv1d = torch.addmm(bias, inputs[0], weight.T.contiguous())
+    torch.testing.assert_close(linear, exact, atol=2e-5, rtol=0)
+    torch.testing.assert_close(conv1d, exact[0], atol=2e-5, rtol=0)
+
+
+def test_padding_is_small_and_has_few_sizes():
+    assert all(size <= padded_size(size) <= max(size + 8, 1.07 * size) for size in range(5000))
+    assert len({padded_size(size) for size in range(5000)}) < 110
