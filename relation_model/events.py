@@ -8,6 +8,11 @@ from jpdates.errors import require_extra
 from relation_model.spans import Span, overlaps
 
 _BATCH_SIZE = 64
+# Dictionary forms as GiNZA normalises them. Other verbs after て are events of their own.
+_AUXILIARIES_AFTER_TE = {
+    *("居る", "おる", "有る", "置く", "おく", "仕舞う", "しまう", "行く", "来る", "見る"),
+    *("上げる", "呉れる", "くれる", "貰う", "下さる", "頂く"),
+}
 
 
 @cache
@@ -64,12 +69,6 @@ def _continues(previous: Any, token: Any) -> bool:
     if follows_stem or token.dep_ == "fixed":
         return True
     return previous.text in ("て", "で") and token.norm_ in _AUXILIARIES_AFTER_TE
-
-
-# Dictionary forms as GiNZA normalises them. Other verbs after て are events of their own.
-_AUXILIARIES_AFTER_TE = frozenset(
-    "居る おる 有る 置く おく 仕舞う しまう 行く 来る 見る 上げる 呉れる くれる 貰う 下さる 頂く".split()
-)
 
 
 def _inflection(token: Any) -> list[str]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from jpdates.errors import UserError
 from jpdates.tables import Row, read_table
 from relation_model.events import marked_events
 from relation_model.labels import read_label
@@ -51,7 +52,10 @@ def read_pairs(source: str | Path) -> list[EventPair]:
                 raise ValueError(
                     "a pair needs the spans 'a' and 'b', or [ENT] before exactly two verbs."
                 )
-            pairs.append(EventPair(text, *spans, label, place=f"{row.path}, line {row.line}"))
+            place = f"{row.path}, line {row.line}"
+            pairs.append(EventPair(text, spans[0], spans[1], label, place))
+        except UserError:
+            raise  # A missing extra is not this row's fault.
         except ValueError as error:
             raise row.error(str(error)) from error
     return pairs

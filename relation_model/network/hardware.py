@@ -13,7 +13,9 @@ def choose_device(name: str) -> torch.device:
         return torch.empty(0, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:
         cause = str(error).splitlines()[0]
-        raise UserError(f"The device {name!r} cannot be used ({cause}). Try cpu or auto.") from error
+        raise UserError(
+            f"The device {name!r} cannot be used ({cause}). Try cpu or auto."
+        ) from error
 
 
 def choose_dtype(name: str, device: torch.device) -> torch.dtype:

@@ -5,15 +5,21 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-
 from tqdm import tqdm
 
 from jpdates.errors import UserError
 from relation_model.labels import LABELS
+from relation_model.network.batches import (
+    ALL_SLOTS,
+    PAPER_SLOTS,
+    Batch,
+    EncodedText,
+    by_length,
+    collate,
+)
+from relation_model.network.likelihoods import HALF_WIDTH
 from relation_model.network.tokens import tokenize
 from relation_model.pairs import EventPair
-from relation_model.network.batches import ALL_SLOTS, PAPER_SLOTS, Batch, EncodedText, by_length, collate
-from relation_model.network.likelihoods import HALF_WIDTH
 
 _HIDDEN_SIZE = 256
 # Where the two deviations start, before the softplus. They differ because A=B's probability has
@@ -36,7 +42,9 @@ class Head(nn.Module):
         self.kind, self.linear = kind, linear
         outputs = len(LABELS) if kind == "softmax" else 4
         if linear:
-            self.layers = nn.Sequential(nn.Dropout(dropout), nn.Linear(PAPER_SLOTS * width, outputs))
+            self.layers = nn.Sequential(
+                nn.Dropout(dropout), nn.Linear(PAPER_SLOTS * width, outputs)
+            )
         else:
             self.layers = nn.Sequential(
                 nn.Linear((ALL_SLOTS + 1) * width, _HIDDEN_SIZE),
@@ -129,7 +137,9 @@ class RelationNetwork(nn.Module):
         return list(encoded.values())
 
     @torch.no_grad()
-    def infer(self, texts: Sequence[EncodedText], batch_size: int, progress: bool = False) -> Tensor:
+    def infer(
+        self, texts: Sequence[EncodedText], batch_size: int, progress: bool = False
+    ) -> Tensor:
         """The head's outputs on the CPU, in the order of the pairs' rows."""
         self.eval()
         ordered = by_length(texts)

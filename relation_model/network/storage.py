@@ -54,5 +54,7 @@ def load_network(folder: Path, device: torch.device, dtype: torch.dtype) -> Rela
     try:
         head.load_state_dict(load_file(folder / "head.safetensors"))
     except (SafetensorError, RuntimeError) as error:
-        raise UserError(f"{folder}/head.safetensors is damaged ({error}). Copy it again.") from error
+        raise UserError(
+            f"{folder}/head.safetensors is damaged ({error}). Copy it again."
+        ) from error
     return RelationNetwork(encoder, tokenizer, head).to(device).eval()

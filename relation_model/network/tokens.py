@@ -43,35 +43,29 @@ def _tokenize_and_align(tokenizer: Any, text: str) -> Tokens:
     # A placeholder shows which special tokens the tokenizer puts on either side of a text.
     frame = tokenizer.build_inputs_with_special_tokens([-1])
     before, after = frame[: frame.index(-1)], frame[frame.index(-1) + 1 :]
-    return Tokens(before + ids + after, [_NOWHERE] * len(before) + offsets + [_NOWHERE] * len(after))
+    return Tokens(
+        before + ids + after, [_NOWHERE] * len(before) + offsets + [_NOWHERE] * len(after)
+    )
 
 
 def _pieces(tokenizer: Any, text: str) -> list[tuple[str, str]]:
     """Each token, with the normalised text that it stands for."""
-    if getattr(tokenizer, "do_word_tokenize", False) and tokenizer.do_subword_tokenize:
-        # BertJapaneseTokenizer's two stages, run apart: the words show what each [UNK] hides.
-        words = tokenizer.word_tokenizer.tokenize(text)
-        split = tokenizer.subword_tokenizer.tokenize
-    else:
-        words = text.split()
-
-        def split(word: str) -> list[str]:
-            return list(tokenizer.tokenize(word, split_special_tokens=True))
-
+    if not (getattr(tokenizer, "do_word_tokenize", False) and tokenizer.do_subword_tokenize):
+        tokens = tokenizer.tokenize(text, split_special_tokens=True)
+        return [(token, _surface(tokenizer, token)) for token in tokens]
+    # BertJapaneseTokenizer's two stages, run apart: the words show what each [UNK] hides.
     pieces: list[tuple[str, str]] = []
-    for word in words:
-        tokens = split(word)
+    for word in tokenizer.word_tokenizer.tokenize(text):
+        tokens = tokenizer.subword_tokenizer.tokenize(word)
         if len(tokens) == 1:
-            surfaces = [word]
-        elif len(tokens) == len(word):
-            surfaces = list(word)
+            pieces.append((tokens[0], word))
         else:
-            surfaces = [
-                "" if token == tokenizer.unk_token else token.removeprefix("##").lstrip("▁")
-                for token in tokens
-            ]
-        pieces += zip(tokens, surfaces, strict=True)
+            pieces += [(token, _surface(tokenizer, token)) for token in tokens]
     return pieces
+
+
+def _surface(tokenizer: Any, token: str) -> str:
+    return "" if token == tokenizer.unk_token else token.removeprefix("##").lstrip("▁")
 
 
 def _fold(parts: Sequence[str]) -> tuple[str, list[int]]:

@@ -58,7 +58,9 @@ class Checkpoint:
                 header = json.loads((file.metadata() or {}).get("header", "{}"))
                 tensors = {key: file.get_tensor(key).clone() for key in list(file.keys())}
         except SafetensorError as error:
-            raise UserError(f"{self.path} is damaged ({error}). Delete it to start over.") from error
+            raise UserError(
+                f"{self.path} is damaged ({error}). Delete it to start over."
+            ) from error
         check_format(self.path, header, FORMAT, VERSION)
         for name, weight in self.weights.items():
             weight.detach().copy_(tensors.pop(f"weight/{name}"))

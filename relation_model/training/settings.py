@@ -34,6 +34,11 @@ class Settings:
             raise UserError("Cross-validation needs at least 2 folds. Use 0 for none.")
         if self.epochs < 1 or self.batch_size < 1 or not 0 < self.learning_rate < 1:
             raise UserError("Epochs and batch size start at 1; a learning rate lies in (0, 1).")
+        if not 0 <= self.frozen_layers <= self.kept_layers <= 1 or self.kept_layers == 0:
+            raise UserError(
+                f"Cannot keep {self.kept_layers} of the layers and freeze {self.frozen_layers}. "
+                "Both are shares from 0 to 1, and only kept layers can be frozen."
+            )
 
     @property
     def class_weights(self) -> bool:

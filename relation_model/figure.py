@@ -1,0 +1,69 @@
+"""The picture of the paper's appendix C: two Gaussians on an axis that shows only order."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from scipy.stats import norm
+
+from jpdates.errors import UserError
+from jpdates.figures import COLOURS, figure_style, save_figure
+
+if TYPE_CHECKING:
+    from relation_model.prediction import Relation
+
+MAX_PANELS = 24
+_TITLE_WIDTH, _TITLE_LINES = 26, 3
+_SUFFIXES = (".png", ".pdf")
+
+
+def draw(relations: Sequence["Relation"], stem: str | Path | None = None) -> Figure:
+    """One panel for each relation. With a `stem`, also writes `stem.png` and `stem.pdf`."""
+    return draw_records([{"text": each.text, "pairs": [each.record()]} for each in relations], stem)
+
+
+def draw_records(records: Sequence[Mapping[str, Any]], stem: str | Path | None = None) -> Figure:
+    """The same, from the records that `jpdates relation predict` saves."""
+    panels = [(record["text"], pair) for record in records for pair in record["pairs"]]
+    if not 0 < len(panels) <= MAX_PANELS:
+        raise UserError(
+            f"A figure holds 1 to {MAX_PANELS} pairs, and there are {len(panels)}. "
+            "Draw fewer texts, or give spans."
+        )
+    if any(pair["gaussians"] is None for _, pair in panels):
+        raise UserError("A model with the softmax head has no Gaussians to draw.")
+    columns = min(2, len(panels))
+    rows = -(-len(panels) // columns)
+    with figure_style():
+        figure = Figure(figsize=(3.9 * columns, 2.5 * rows))
+        for number, (text, pair) in enumerate(panels, 1):
+            _draw_pair(figure.add_subplot(rows, columns, number), text, pair)
+    if stem is not None:
+        path = Path(stem)
+        save_figure(figure, path.with_suffix("") if path.suffix in _SUFFIXES else path)
+    return figure
+
+
+def _draw_pair(axes: Axes, text: str, pair: Mapping[str, Any]) -> None:
+    gaussians = [pair["gaussians"][name] for name in "ab"]
+    curves = [norm(each["mean"], each["variance"] ** 0.5) for each in gaussians]
+    # Each curve brings its own points, so that a narrow one keeps its peak.
+    steps = np.linspace(-3.5, 3.5, 200)
+    times = np.sort(np.concatenate([curve.mean() + curve.std() * steps for curve in curves]))
+    for name, event, curve, colour in zip("AB", pair["events"], curves, COLOURS, strict=False):
+        legend = f"{name} {event}  μ={curve.mean():.2f}, σ²={curve.var():.2g}"
+        style = "-" if name == "A" else "--"
+        axes.plot(times, curve.pdf(times), style, color=colour, label=legend)
+        inside = np.linspace(curve.ppf(0.05), curve.ppf(0.95), 100)
+        axes.fill_between(inside, curve.pdf(inside), color=colour, alpha=0.2, linewidth=0)
+    lines = textwrap.wrap(text, _TITLE_WIDTH, max_lines=_TITLE_LINES, placeholder="…")
+    verdict = f"{pair['label']}  (p = {pair['probabilities'][pair['label']]:.2f})"
+    axes.set_title("\n".join([*lines, verdict]), fontsize=9)
+    axes.set(xticks=[], yticks=[], xlabel="earlier  ←  order (no unit)  →  later")
+    axes.set_ylim(0, axes.get_ylim()[1] * 1.4)
+    axes.spines["left"].set_visible(False)
+    axes.legend(loc="upper left", fontsize=8, borderaxespad=0)

@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+from scipy.stats import binomtest
+from sklearn import metrics as oracle
+
+from relation_model import LABELS, EventPair
+from relation_model.evaluation.metrics import accuracy_interval, measure, paired_p_value
+
+
+def pairs_with(truth):
+    return [EventPair(f"text {n}", (0, 1), (1, 2), LABELS[label]) for n, label in enumerate(truth)]
+
+
+def test_figures_agree_with_scikit_learn():
+    rng = np.random.default_rng(0)
+    truth, shares = rng.choice([0, 0, 1, 2, 4], 300), rng.dirichlet(np.ones(5), 300)
+    guess, figures = shares.argmax(1), measure(pairs_with(truth), shares)
+    present, every = [0, 1, 2, 4], list(range(5))
+    assert figures["accuracy"] == oracle.accuracy_score(truth, guess)
+    assert figures["macro_f1"] == pytest.approx(
+        oracle.f1_score(truth, guess, labels=present, average="macro")
+    )
+    recall = oracle.recall_score(truth, guess, labels=present, average=None).tolist()
+    assert list(figures["accuracy_by_label"].values()) == [*recall[:3], None, recall[3]]
+    confusion = [list(row.values()) for row in figures["confusion"].values()]
+    assert confusion == oracle.confusion_matrix(truth, guess, labels=every).tolist()
+    calibration = figures["calibration"]
+    assert calibration["log_loss"] == pytest.approx(oracle.log_loss(truth, shares, labels=every))
+    assert calibration["brier"] == pytest.approx(
+        oracle.brier_score_loss(truth, shares, labels=every)
+    )
+    assert figures["majority"] == {"label": "A<B", "accuracy": np.mean(truth == 0)}
+    wilson = binomtest(int((truth == guess).sum()), 300).proportion_ci(method="wilson")
+    assert figures["accuracy_interval"] == pytest.approx(list(wilson))
+
+
+def test_calibration_error_by_hand():
+    shares = np.array([[1.0, 0, 0, 0, 0]] * 2 + [[0.55, 0.45, 0, 0, 0]] * 2)
+    figures = measure(pairs_with([0, 1, 0, 0]), shares)
+    assert figures["calibration"]["expected_error"] == pytest.approx((0.5 + 0.45) / 2)
+
+
+def test_the_paired_test_is_mcnemars_and_repeating_texts_adds_no_evidence():
+    first = np.array([True] * 12 + [False] * 4 + [True] * 14)
+    second = np.array([False] * 12 + [True] * 18)
+    pairs = pairs_with([0] * 30)
+    assert paired_p_value(pairs, first, second) == pytest.approx(binomtest(12, 16).pvalue)
+    tripled = paired_p_value(pairs * 3, np.tile(first, 3), np.tile(second, 3))
+    assert tripled == pytest.approx(binomtest(12, 16).pvalue)
+    assert paired_p_value(pairs, first, first) == 1
+    assert accuracy_interval(pairs * 3, np.tile(first, 3)) == pytest.approx(
+        accuracy_interval(pairs, first)
+    )

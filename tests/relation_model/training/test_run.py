@@ -1,0 +1,115 @@
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from jpdates.errors import UserError
+from relation_model import PRESETS, EventPair, evaluate, load, train
+from relation_model.training import checkpoint, loop
+from relation_model.training.corpora import mix_evenly, split_folds
+from tests.relation_model.conftest import toy_pairs
+
+PAIRS = toy_pairs()
+
+
+def weights(folder):
+    return load_file(folder / "head.safetensors") | load_file(folder / "encoder/model.safetensors")
+
+
+def same(first, second):
+    return all(torch.equal(first[name], second[name]) for name in first)
+
+
+def test_the_default_learns_the_toy_corpus(model):
+    assert evaluate(load(model, "cpu", "float32"), PAIRS)["accuracy"] >= 0.99
+
+
+def test_the_paper_preset_has_the_papers_settings():
+    paper = PRESETS["paper"]
+    assert paper.encoder == "tohoku-nlp/bert-large-japanese"
+    assert (paper.learning_rate, paper.batch_size, paper.epochs, paper.folds) == (5e-5, 32, 20, 5)
+    assert paper.class_weights and not paper.scheduled
+
+
+def test_class_weights_scale_each_pairs_loss():
+    labels = torch.tensor([0, 0, 0, 2])
+    shares = loop.class_weights(labels)
+    assert shares.tolist() == pytest.approx([0.25, 0, 0.75, 0, 0])
+    loss = loop.weighted_loss(torch.full((4, 5), -2.0), labels, shares)
+    assert loss.item() == pytest.approx((3 * 0.25 * 2 + 0.75 * 2) / 4)
+
+
+def test_the_papers_encoder_stops_learning_at_the_fourth_epoch(encoder, tmp_path):
+    trained = {}
+    for epochs in (2, 3, 4):
+        chosen = replace(PRESETS["paper"], encoder=encoder, epochs=epochs, folds=0)
+        train(tmp_path / str(epochs), PAIRS[:10], chosen, device="cpu")
+        trained[epochs] = load_file(tmp_path / str(epochs) / "encoder/model.safetensors")
+    assert not same(trained[2], trained[3])
+    assert same(trained[3], trained[4])
+    assert not same(weights(tmp_path / "3"), weights(tmp_path / "4"))
+
+
+@pytest.mark.parametrize(("preset", "stop"), [("default", 4), ("paper", 9), ("paper", 17)])
+def test_a_stopped_run_ends_like_an_unbroken_one(preset, stop, encoder, tmp_path, monkeypatch):
+    chosen = replace(PRESETS[preset], encoder=encoder, epochs=5, batch_size=10)
+    chosen = replace(chosen, folds=min(chosen.folds, 2))
+    unbroken = train(tmp_path / "unbroken", PAIRS[:20], chosen, device="cpu")
+    steps = []
+
+    def save_then_stop(self, progress):
+        steps.append(progress.step)
+        if len(steps) == stop:
+            self.save(progress)
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(checkpoint.Checkpoint, "save_if_due", save_then_stop)
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path / "stopped", PAIRS[:20], chosen, device="cpu")
+    assert train(tmp_path / "stopped", PAIRS[:20], chosen, device="cpu") == unbroken
+    assert len(steps) == 10 + 5 * chosen.folds  # No step was taken twice.
+    assert same(weights(tmp_path / "unbroken"), weights(tmp_path / "stopped"))
+    assert not list((tmp_path / "stopped").rglob("checkpoint*"))
+
+
+def test_the_seed_matters_and_a_folder_keeps_its_settings(settings, tmp_path):
+    for seed in (0, 1):
+        train(tmp_path / str(seed), PAIRS[:10], replace(settings, seed=seed), device="cpu")
+    assert not same(weights(tmp_path / "0"), weights(tmp_path / "1"))
+    with pytest.raises(UserError, match="seed was 0, now 1"):
+        train(tmp_path / "0", PAIRS[:10], replace(settings, seed=1), device="cpu")
+    with pytest.raises(UserError, match="pairs was '10 pairs"):
+        train(tmp_path / "0", PAIRS[1:11], settings, device="cpu")
+
+
+def test_a_refused_run_leaves_its_folder_free(settings, tmp_path):
+    long = EventPair("食、" * 40, (0, 1), (2, 3), "A<B", place="mine.csv, line 7")
+    with pytest.raises(UserError, match=r"mine.csv, line 7: the text has 82 tokens"):
+        train(tmp_path / "out", [long], settings, device="cpu")
+    with pytest.raises(UserError, match="cannot be loaded"):
+        train(tmp_path / "out", PAIRS, replace(settings, encoder=str(tmp_path)), device="cpu")
+    assert not (tmp_path / "out").exists()
+
+
+def test_folds_partition_the_pairs_by_text_with_even_labels():
+    folds = split_folds(PAIRS[:175] * 2, 5, seed=0)
+    assert Counter(pair for fold in folds for pair in fold) == Counter(PAIRS[:175] * 2)
+    assert sum(len({pair.text for pair in fold}) for fold in folds) == 175
+    assert all(set(Counter(pair.label for pair in fold).values()) == {14} for fold in folds)
+
+
+def test_mixing_is_one_to_one_and_keeps_all_of_the_smaller_corpus():
+    mixed = mix_evenly(PAIRS[:30], PAIRS[30:], seed=0)
+    assert len(set(mixed)) == 60 and set(PAIRS[:30]) < set(mixed)
+
+
+def test_a_folds_held_out_texts_are_kept_out_of_the_mix(settings, tmp_path):
+    chosen = replace(settings, folds=5, epochs=1)
+    figures = train(tmp_path, PAIRS[:25], chosen, mix=PAIRS[:20], device="cpu")
+    folds = figures["cross_validation"]["folds"]
+    assert [fold["pairs"] for fold in folds] == [5] * 5
+    # Each of the 20 mixed pairs is held out in one fold of the five.
+    assert sum(fold["training_pairs"] for fold in folds) == 2 * 20 * 4
+    assert figures["training_pairs"] == 40
