@@ -77,7 +77,16 @@ def main() -> None:
     ]
     report_speed("Japanese sentences, each with its question", japanese)
     report_speed("English sentences, each with its question", english)
-    for unit in ("1", "一", "2011年", "3月11日 ", "not 2011 ", "twenty ", "\u0301\u0316", "<think>"):
+    for unit in (
+        "1",
+        "一",
+        "2011年",
+        "3月11日 ",
+        "not 2011 ",
+        "twenty ",
+        "\u0301\u0316",
+        "<think>",
+    ):
         for size in (10**5, 10**6):
             report_speed(f"{unit!r} repeated", [(unit * (size // len(unit)), "")])
 

@@ -5,9 +5,9 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from jpdates.errors import UserError
 from jpdates.tables import Row, read_table
@@ -64,6 +64,15 @@ class Question:
     def asked_subject(self) -> str | None:
         """The stretch of `text` that names the event."""
         return self.subject_en if self.language == "en" and self.question_en else self.subject
+
+    def to_doc(self) -> dict[str, Any]:
+        """Every field, as JSON values: what lm-eval passes around and logs."""
+        return asdict(self) | {"date": self.date.isoformat()}
+
+    @classmethod
+    def from_doc(cls, doc: dict[str, Any]) -> Self:
+        fields: dict[str, Any] = doc | {"date": datetime.date.fromisoformat(doc["date"])}
+        return cls(**fields)
 
     def record(self) -> dict[str, Any]:
         """The line of a question file."""

@@ -37,11 +37,16 @@ def leaked_parts(text: str, date: datetime.date) -> list[str]:
     other_years = [int(found) for found in re.findall(r"(?<!\d)\d{4}(?!\d)", plain)]
     found = {
         "year": re.search(rf"(?<!\d){year}{_COUNTED}(?!\d)|'{year % 100:02}(?!\d)", plain)
-        or re.search(rf"(?<!\d){year % 100:02}年(?![ぶ間以連目])(?<!懲役\d\d年)(?=[度のに])", plain),
-        "fiscal year": re.search(rf"{fiscal_year}年度|(?:fiscal|fy) ?(?:year )?{fiscal_year}", plain),
+        # Two digits are a year in a name such as Windows 95, or before 年 where no span is meant.
+        or (year < 2000 and re.search(rf"(?:[a-z] ?|(?<!\d)(?=\d\d年)){year % 100}(?!\d)", plain)),
+        "fiscal year": re.search(
+            rf"{fiscal_year}年度|(?:fiscal|fy) ?(?:year )?{fiscal_year}", plain
+        ),
         "month": re.search(rf"(?<![\d第]){month}月(?!曜)", plain)
         or re.search(rf"(?<![A-Za-z])(?<!Theresa )(?<!Nissan ){named_month}(?![a-z])", text),
-        "day": re.search(rf"月{day}日|(?<![\d.a-z]){month}[・/]{day}(?![\d.])", plain)
+        "day": re.search(
+            rf"月{day}日|(?<![\d.a-z]){month}[・/.]{day}(?![\d.]| ?(?:km|%|キロ))", plain
+        )
         or ((month, day) in _NAMED_DAYS and re.search(_NAMED_DAYS[month, day], plain)),
         "year, through an anniversary": any(
             earlier + int(count) == year

@@ -107,7 +107,7 @@ def stance_on(text: str, mention: Mention) -> Stance:
 
 def _refuses_in_first_clause(text: str) -> bool:
     refusal = _REFUSAL_AFTER.search(text)
-    return bool(refusal) and not _CLAUSE_BREAK.search(text, 0, refusal.start())
+    return refusal is not None and not _CLAUSE_BREAK.search(text, 0, refusal.start())
 
 
 def _is_heading_of_refusal(before: str, after: str) -> bool:

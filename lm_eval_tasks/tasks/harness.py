@@ -1,9 +1,7 @@
 """The task class and the filter that the YAML files name."""
 
-import datetime
 import logging
 from collections.abc import Iterable
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +31,7 @@ class ReadDate(Filter):  # type: ignore[misc]
 
     def apply(self, resps: Iterable[list[str]], docs: list[Doc]) -> list[list[str]]:
         return [
-            [str(read_answer(text, self.rule, _question(doc).text)) for text in texts]
+            [str(read_answer(text, self.rule, Question.from_doc(doc).text)) for text in texts]
             for texts, doc in zip(resps, docs, strict=True)
         ]
 
@@ -55,11 +53,11 @@ class EventDatesTask(ConfigurableTask):  # type: ignore[misc]
         super().__init__(config=config | {"metadata": metadata})
 
     def download(self, *args: Any, **kwargs: Any) -> None:
-        docs = [asdict(item) | {"date": item.date.isoformat()} for item in self.questions]
+        docs = [question.to_doc() for question in self.questions]
         self.dataset = datasets.DatasetDict(test=datasets.Dataset.from_list(docs))
 
     def doc_to_text(self, doc: Doc, doc_to_text: Any = None) -> str:
-        return build_prompt(_question(doc))
+        return build_prompt(Question.from_doc(doc))
 
     def build_all_requests(self, **options: Any) -> None:
         # lm-eval's request cache ignores the prompts' text, and building them takes a moment.
@@ -88,18 +86,13 @@ class EventDatesTask(ConfigurableTask):  # type: ignore[misc]
         super().apply_filters()
 
     def process_results(self, doc: Doc, results: list[str]) -> dict[str, int]:
-        return score_answer(Answer.from_string(results[0]), _question(doc).date)
+        return score_answer(Answer.from_string(results[0]), Question.from_doc(doc).date)
 
     def dump_config(self) -> dict[str, Any]:
         # The YAML says 0 so that no flag can change the examples; the results say what was shown.
         first = self.questions[0]
         shots = len(EXAMPLES[first.language]) if first.few_shot else 0
         return {**super().dump_config(), "num_fewshot": shots}
-
-
-def _question(doc: Doc) -> Question:
-    fields: Doc = {**doc, "date": datetime.date.fromisoformat(doc["date"])}
-    return Question(**fields)
 
 
 def _questions(shipped: dict[str, Any] | None, settings: dict[str, Any]) -> list[Question]:

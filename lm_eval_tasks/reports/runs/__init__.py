@@ -1,0 +1,1 @@
+"""Finished runs, from lm-eval or from saved answers."""

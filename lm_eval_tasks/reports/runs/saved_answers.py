@@ -1,0 +1,96 @@
+"""Scores answers that were saved outside lm-eval, and stores the result as a run."""
+
+import datetime
+from pathlib import Path
+from typing import Any
+
+from jpdates.errors import UserError
+from jpdates.files import check_format, write_json
+from jpdates.tables import read_table
+from jpdates.versions import package_versions
+from lm_eval_tasks.answers.reading import RULES, read_answer
+from lm_eval_tasks.questions import Question, load_questions
+from lm_eval_tasks.reports.runs.run import Run, Settings
+from lm_eval_tasks.tasks.catalogue import CUSTOM_TASK, task_specs, task_version
+
+FORMAT, VERSION = "jp-event-dates scores", 1
+_SETTINGS = Settings(backend="saved answers")
+
+
+def score_answers(
+    answers: str | Path,
+    questions: str | Path = "jp_event_dates",
+    limit: int | None = None,
+    model: str | None = None,
+) -> Run:
+    """Score a file of `id` and `answer` on a task or a question file. No answer scores 0."""
+    asked = load_questions(questions)
+    ids = {question.id for question in asked}
+    given: dict[str, tuple[int, str]] = {}
+    for row in read_table(answers, ["id", "answer"]):
+        key = row.text("id")
+        if key not in ids:
+            raise row.error(
+                f"{questions} has no question with the id '{key}'. "
+                "Name the questions that were asked, with --task or --questions."
+            )
+        if key in given:
+            raise row.error(f"the id '{key}' is repeated from line {given[key][0]}. Keep one.")
+        given[key] = row.line, row.text("answer")
+    if limit is not None and limit < 1:
+        raise UserError(f"The limit is {limit}. It must be 1 or more.")
+    scored = sorted(asked[:limit], key=lambda question: question.id)
+    texts = [given.get(question.id, (0, ""))[1] for question in scored]
+    task = questions if isinstance(questions, str) and questions in task_specs() else CUSTOM_TASK
+    return Run(
+        path=Path(answers),
+        model=model or Path(answers).stem,
+        task=task,
+        task_version=str(task_version(task)),
+        finished=datetime.datetime.now().strftime("%Y-%m-%dT%H-%M-%S.%f"),
+        settings=_SETTINGS,
+        questions=scored,
+        texts=texts,
+        readings={
+            rule: [
+                str(read_answer(text or None, rule, question.text))
+                for question, text in zip(scored, texts, strict=True)
+            ]
+            for rule in RULES
+        },
+    )
+
+
+def unanswered(run: Run) -> list[str]:
+    return [item.id for item, text in zip(run.questions, run.texts, strict=True) if not text]
+
+
+def save_run(run: Run, folder: Path) -> Path:
+    path = folder / f"scores_{run.task}_{run.finished}.json"
+    stored = {
+        "format": FORMAT,
+        "version": VERSION,
+        "packages": package_versions(),
+        "model": run.model,
+        "task": run.task,
+        "task_version": run.task_version,
+        "finished": run.finished,
+        "scores": run.means().to_dict("index"),
+        "unanswered": unanswered(run),
+        "questions": [question.to_doc() for question in run.questions],
+        "texts": run.texts,
+        "readings": run.readings,
+    }
+    write_json(path, stored)
+    return path
+
+
+def read_saved_run(path: Path, stored: dict[str, Any]) -> Run:
+    check_format(path, stored, FORMAT, VERSION)
+    copied = ("model", "task", "task_version", "finished", "texts", "readings")
+    return Run(
+        path=path,
+        settings=_SETTINGS,
+        questions=[Question.from_doc(doc) for doc in stored["questions"]],
+        **{field: stored[field] for field in copied},
+    )

@@ -1,0 +1,103 @@
+import datetime
+from collections import Counter
+
+import pytest
+from scipy.stats import chisquare
+
+from jpdates.errors import UserError
+from lm_eval_tasks import CATEGORIES, build_prompt, generation_settings, load_questions, read_answer
+from lm_eval_tasks.prompts import EXAMPLES
+from lm_eval_tasks.questions import shuffled
+from lm_eval_tasks.tasks.catalogue import task_specs
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "1995-01-17",
+        "1995/1/17",
+        "1995年1月17日",
+        "平成7年1月17日（火）",
+        "1995-01-17 00:00:00",
+        "1995-01-17T05:46:00+09:00",
+        "17.01.1995",
+        "1/17/1995",
+        "Tuesday, January 17, 1995",
+        "17-Jan-1995",
+        19950117,
+    ],
+)
+def test_a_date_may_be_spelled_in_any_clear_way(write_lines, written):
+    (question,) = load_questions(write_lines("q.jsonl", [{"question": "いつ？", "date": written}]))
+    assert (question.id, question.date) == ("1", datetime.date(1995, 1, 17))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"date": "1995-02-30"}, "not one whole day"),
+        ({"date": "1995年1月"}, "not one whole day"),
+        ({"date": "1995年1月17日〜18日"}, "not one whole day"),
+        ({"date": "1995年1月17日頃"}, "not one whole day"),
+        ({"date": "1995-01-16T20:46:00Z"}, "not one whole day"),
+        ({"date": 34716}, "not one whole day"),
+        ({"date": "01/02/1995"}, "ambiguous"),
+        ({"date": "7年1月17日"}, "not one whole day"),
+        ({"id": "a"}, "repeated from line 1"),
+        ({"question": " "}, "question is empty"),
+        ({"question": "長" * 10_001}, "over 10,000 characters"),
+        ({"scheduled": "maybe"}, "true or false"),
+    ],
+)
+def test_a_bad_row_stops_with_its_file_line_and_cause(write_lines, change, message):
+    good = {"id": "a", "question": "いつ？", "date": "1995-01-17"}
+    with pytest.raises(UserError, match=f"q.jsonl, line 2: .*{message}"):
+        load_questions(write_lines("q.jsonl", [good, good | {"id": "b"} | change]))
+
+
+def test_a_file_can_be_asked_in_english(write_lines):
+    rows = [
+        {"question": "いつ？", "question_en": "When?", "date": "1995-01-17"},
+        {"question": "それはいつ？", "date": "1995-01-17"},
+    ]
+    path = write_lines("q.jsonl", rows)
+    assert [item.text for item in load_questions(path)] == ["いつ？", "それはいつ？"]
+    assert [item.text for item in load_questions(path, language="en")] == ["When?"]
+
+
+def test_a_misspelt_task_lists_the_tasks():
+    with pytest.raises(UserError, match="jp_event_dates_en"):
+        load_questions("jp_event_date")
+
+
+@pytest.mark.parametrize("task", task_specs())
+def test_shipped_questions_are_whole(task):
+    questions = load_questions(task)
+    is_recent = "recent" in task
+    assert questions == shuffled(questions)
+    for question in questions:
+        assert question.date.year in (range(2023, 2027) if is_recent else range(1995, 2023))
+        assert question.category in CATEGORIES and question.source
+        assert question.asked_subject in question.text
+        assert (question.scheduled is not None) == is_recent
+
+
+def test_a_limit_is_a_fair_sample_of_the_years():
+    years = [question.date.year for question in load_questions("jp_event_dates")]
+    whole, first = Counter(years), Counter(years[:1000])
+    expected = [1000 * count / len(years) for count in whole.values()]
+    assert chisquare([first[year] for year in whole], expected).pvalue > 0.01
+
+
+def test_prompts_and_generation_settings():
+    bare, few_shot = (load_questions(f"jp_event_dates{form}")[0] for form in ("", "_fewshot"))
+    assert build_prompt(bare) == bare.question
+    assert build_prompt(few_shot).endswith(f"1990年11月21日\n\n質問: {bare.question}\n答え:")
+    assert (generation_settings(bare).max_new_tokens, generation_settings(bare).stop) == (256, ())
+    assert generation_settings(few_shot).stop == ("\n",)
+
+
+def test_the_examples_are_older_than_every_scored_event():
+    japanese, english = ([read_answer(date) for _, date in EXAMPLES[key]] for key in ("ja", "en"))
+    assert japanese == english
+    assert all(answer.is_date and answer.year < 1995 for answer in japanese)

@@ -1,0 +1,223 @@
+import csv
+import json
+import shutil
+from collections import Counter
+from statistics import mean
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from jpdates.errors import UserError
+from lm_eval_tasks import METRICS, RULES, load_questions, load_report, write_report
+from tests.lm_eval_tasks.scripted import ScriptedModel, evaluate
+
+TASK, SIZE = "jp_event_dates", 120
+HOSTILE = "=1+1</script><img src=x onerror=alert(1)>|$x$ 日本語"
+QUESTIONS = load_questions(TASK)[:SIZE]
+
+
+def knows_even_years(doc):
+    return doc["date"] if int(doc["date"][:4]) % 2 == 0 else "2023年です"
+
+
+REPLIES = {
+    "good": knows_even_years,
+    "nearly": lambda doc: "分かりません" if doc["date"] == FIRST_EVEN else knows_even_years(doc),
+    HOSTILE: lambda doc: f"{HOSTILE} 1850年1月1日か2300年1月1日",
+}
+FIRST_EVEN = next(str(item.date) for item in QUESTIONS if item.date.year % 2 == 0)
+
+
+def run(folder, name, reply=knows_even_years, task=TASK, limit=SIZE, **options):
+    secrets = {"token": "hf_secret", "api_key": "sk-secret"}
+    return evaluate(ScriptedModel(reply), task, secrets, folder, name, limit=limit, **options)
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("study")
+    results = {name: run(folder / "runs", name, reply) for name, reply in REPLIES.items()}
+    run(folder / "runs", "good", lambda doc: "No idea.", task=f"{TASK}_en", limit=60)
+    run(folder / "runs", "good", task=f"{TASK}_recent")
+    report = load_report(folder / "runs")
+    write_report(report, folder / "report")
+    return report, results, folder / "report"
+
+
+def rows(table, **wanted):
+    wanted = {"board": TASK, "rule": "flexible"} | wanted
+    return [
+        row
+        for row in table.to_dict("records")
+        if all(row.get(key, value) == value for key, value in wanted.items())
+    ]
+
+
+def test_the_leaderboard_equals_lm_evals_own_figures(study):
+    report, results, _ = study
+    for name, result in results.items():
+        for rule in RULES:
+            (row,) = rows(report.leaderboard, run=name, rule=rule)
+            for metric in METRICS:
+                assert row[metric] == pytest.approx(result["results"][TASK][f"{metric},{rule}"])
+
+
+def test_runs_that_the_data_cannot_tell_apart_share_a_rank(study):
+    ranked = [(row["run"], row["rank"]) for row in rows(study[0].leaderboard)]
+    assert ranked == [("good", 1), ("nearly", 1), (HOSTILE, 3), ("best constant guess", None)]
+
+
+def test_the_constant_guess_and_the_balanced_average(study):
+    good, *_, guess = rows(study[0].leaderboard)
+    years = Counter(question.date.year for question in QUESTIONS)
+    assert guess["year"] == max(years.values()) / SIZE
+    assert guess["balanced_year"] == pytest.approx(1 / len(years))
+    assert good["balanced_date"] == pytest.approx(mean(year % 2 == 0 for year in years))
+
+
+def test_the_breakdowns_equal_counts_by_hand(study):
+    report = study[0]
+    even = [question for question in QUESTIONS if question.date.year % 2 == 0]
+    assert all(row["date"] == 1 - row["event_year"] % 2 for row in rows(report.by_year, run="good"))
+    right = {
+        row["category"]: round(row["date"] * row["questions"])
+        for row in rows(report.by_category, run="good")
+    }
+    assert +Counter(right) == Counter(question.category for question in even)
+    outcomes = {row["outcome"]: row["answers"] for row in rows(report.outcomes, run="good")}
+    assert +Counter(outcomes) == {"correct": len(even), "partial date": SIZE - len(even)}
+    (several,) = rows(report.outcomes, run=HOSTILE, rule="strict", outcome="several dates")
+    assert several["share"] == 1
+    assert {row["answered_year"] for row in rows(report.year_counts, run=HOSTILE)} == {1850}
+    assert rows(report.drift, run="good")[0]["favourite_wrong_year"] == 2023
+
+
+def test_quarters_hold_only_unscheduled_events(study):
+    recent = load_questions(f"{TASK}_recent")[:SIZE]
+    months = [item.date.timetuple()[:2] for item in recent if not item.scheduled]
+    counted = rows(study[0].by_quarter, board=f"{TASK}_recent")
+    assert {row["quarter"]: row["questions"] for row in counted} == Counter(
+        f"{year} Q{(month - 1) // 3 + 1}" for year, month in months
+    )
+
+
+def test_languages_are_compared_on_the_events_that_both_were_asked(study):
+    english = {question.id for question in load_questions(f"{TASK}_en")[:60]}
+    shared = [question.date.year % 2 == 0 for question in QUESTIONS if question.id in english]
+    (row,) = rows(study[0].languages, metric="date")
+    assert (row["questions"], row["english"]) == (len(shared), 0)
+    assert row["japanese"] == pytest.approx(mean(shared))
+
+
+def test_the_files_hold_no_secret_and_no_formula(study):
+    folder = study[2]
+    for path in folder.rglob("*.*"):
+        assert b"secret" not in path.read_bytes(), path
+    with (folder / "leaderboard.csv").open(encoding="utf-8-sig", newline="") as file:
+        assert "'" + HOSTILE in [row["run"] for row in csv.DictReader(file)]
+    assert r"\<img" in (folder / "leaderboard.md").read_text("utf-8")
+    stored = json.loads((folder / "leaderboard.json").read_text("utf-8"))
+    assert [row["date"] for row in stored["rows"]] == pytest.approx(
+        list(study[0].leaderboard["date"])
+    )
+    assert (folder / f"figures/{TASK}_recent-accuracy_by_quarter.pdf").read_bytes()[:4] == b"%PDF"
+
+
+def test_unlike_runs_get_their_own_boards_and_repeats_stay_apart(tmp_path):
+    run(tmp_path, "m", limit=10)
+    run(tmp_path, "m", limit=10)
+    run(tmp_path, "m", limit=10, apply_chat_template=True)
+    run(tmp_path, "m", limit=5)
+    boards = load_report(tmp_path, tmp_path / "m").boards
+    assert {board.name: sorted(board.runs) for board in boards} == {
+        f"{TASK} (10 questions)": [
+            "m (chat template: no, run 1)",
+            "m (chat template: no, run 2)",
+            "m (chat template: yes)",
+        ],
+        f"{TASK} (5 questions)": ["m"],
+    }
+    (results,) = [each.path for each in boards[1].runs.values()]
+    run(tmp_path / "newer", "m", limit=5)
+    stored = json.loads(results.read_text("utf-8"))
+    results.write_text(json.dumps(stored | {"versions": {TASK: 0}}))
+    assert len(load_report(results, tmp_path / "newer").boards) == 2
+
+
+@pytest.mark.parametrize(
+    ("pattern", "damage", "message"),
+    [
+        ("samples*", lambda text: None, "--log_samples"),
+        ("samples*", lambda text: text[:-50], "line 8: cut off"),
+        ("samples*", lambda text: "".join(text.splitlines(True)[:-1]), "3 of 4 flexible"),
+        ("samples*", lambda text: text.replace('["2', '["1').replace('["1', '["3'), "was changed"),
+        ("results*", lambda text: text[:-50], "cut off or damaged"),
+        ("results*", lambda text: None, "results_.*json file is not beside it"),
+        ("*.json*", lambda text: None, "holds no results"),
+    ],
+)
+def test_damaged_runs_are_refused_with_the_cure(tmp_path, pattern, damage, message):
+    run(tmp_path, "m", lambda doc: doc["date"], limit=4)
+    for path in tmp_path.rglob(pattern):
+        text = damage(path.read_text("utf-8"))
+        path.write_text(text, "utf-8") if text else path.unlink()
+    with pytest.raises(UserError, match=message):
+        load_report(tmp_path)
+
+
+def test_saved_answers_join_the_harness_run_that_they_match(tmp_path, jpdates, write_lines):
+    run(tmp_path / "runs", "harness", limit=10)
+    answers = [{"id": item.id, "answer": knows_even_years(item.to_doc())} for item in QUESTIONS[:9]]
+    path = write_lines("mine.jsonl", answers[::-1])
+    scored = jpdates("score", path, "--limit", 10, "--out", tmp_path / "runs")
+    assert f"1 questions have no answer and score 0: {QUESTIONS[9].id}" in scored.output
+    answered = load_report(tmp_path / "runs").answers().pivot(index="id", columns="run")
+    assert answered["board"].stack().nunique() == 1
+    assert answered["flexible"].query("mine != harness")["mine"].to_dict() == {
+        QUESTIONS[9].id: "no answer"
+    }
+    assert "saved answers" in jpdates("report", tmp_path / "runs", "--out", tmp_path).output
+
+
+@pytest.mark.parametrize(
+    ("second", "message"), [("nope", "no question with the id"), (QUESTIONS[0].id, "repeated")]
+)
+def test_saved_answers_must_match_the_questions(jpdates, write_lines, second, message):
+    path = write_lines("a.jsonl", [{"id": key, "answer": ""} for key in (QUESTIONS[0].id, second)])
+    refused = jpdates("score", path)
+    assert refused.exit_code == 1 and "a.jsonl, line 2" in refused.output
+    assert message in refused.output
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
+def test_the_page_in_a_browser(study):
+    trouble = []
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(viewport={"width": 390, "height": 800}, offline=True)
+        page.on("console", lambda message: trouble.append(message.text))
+        page.on("pageerror", lambda error: trouble.append(error))
+        page.on("dialog", lambda dialog: trouble.append(dialog.message))
+        page.on("request", lambda sent: sent.url.startswith("http") and trouble.append(sent.url))
+        page.goto((study[2] / "index.html").as_uri())
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+        board = page.locator("#board-1")
+        table = board.locator("table.leaderboard").first
+        table.get_by_text("date", exact=True).click()
+        expect(table.locator("tbody th").first).to_have_text("good")
+        table.get_by_text("date", exact=True).click()
+        expect(table.locator("tbody th").first).to_have_text(HOSTILE)
+
+        expect(board.locator("li")).to_have_count(50)
+        board.get_by_role("button", name="Show more").click()
+        expect(board.locator("li")).to_have_count(100)
+        board.locator("[name=year]").select_option("2007")
+        in_2007 = sum(question.date.year == 2007 for question in QUESTIONS)
+        expect(board.locator("li")).to_have_count(in_2007)
+        expect(board.locator("li").first).to_contain_text("read as 2023-??-?? (flexible)")
+        board.locator("[name=outcome]").select_option(label="wrong date")
+        expect(board.locator("li")).to_have_count(0)
+        board.locator("[name=run]").select_option(label=HOSTILE)
+        expect(board.locator(".answer").first).to_contain_text(HOSTILE)
+    assert trouble == []

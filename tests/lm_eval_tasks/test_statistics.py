@@ -1,0 +1,53 @@
+import itertools
+
+import numpy as np
+import pytest
+from scipy.stats import binomtest
+from statsmodels.stats.contingency_tables import mcnemar
+
+from lm_eval_tasks.reports import statistics
+
+
+@pytest.mark.parametrize(("right", "size"), [(0, 1), (0, 50), (3, 1000), (50, 50)])
+def test_intervals_equal_scipys(right, size):
+    expected = binomtest(right, size).proportion_ci(method="wilson")
+    assert statistics.wilson_interval(right / size, size) == pytest.approx(tuple(expected))
+
+
+@pytest.mark.parametrize(("first", "second"), [(0, 0), (5, 5), (6, 0), (3, 30)])
+def test_paired_p_values_equal_statsmodels(first, second):
+    expected = mcnemar([[9, first], [second, 9]], exact=True).pvalue
+    assert statistics.mcnemar_p(first, second) == pytest.approx(expected)
+
+
+def test_shuffled_drift_is_the_mean_over_every_shuffle():
+    true, answered = (
+        np.array([1995, 2000, 2000, 2010, 2020]),
+        np.array([2000, 2023, 1990, 2010, 2023]),
+    )
+    errors = np.array([np.array(order) - true for order in itertools.permutations(answered)])
+    drift = statistics.drift(true, answered)
+    assert (drift["late"], drift["early"], drift["median_error"]) == (0.6, 0.2, 3)
+    assert drift["shuffled_late"] == pytest.approx((errors > 0).mean())
+    assert drift["shuffled_early"] == pytest.approx((errors < 0).mean())
+    assert drift["shuffled_median_error"] == np.median(errors)
+    assert drift["excess"] == pytest.approx(0.4 - np.sign(errors).mean())
+    assert (drift["favourite_wrong_year"], drift["favourite_share"]) == (2023, 0.5)
+
+
+def test_a_favourite_year_is_no_drift_but_a_shift_is():
+    true = np.random.default_rng(0).integers(1995, 2023, 500)
+    constant = statistics.drift(true, np.full(500, 2023))
+    assert (constant["late"], constant["shuffled_late"], constant["excess"]) == (1, 1, 0)
+    assert statistics.drift(true, true + 1)["excess_low"] > 0.8
+
+
+def test_the_drift_interval_covers_zero_95_times_in_100_where_there_is_none():
+    random = np.random.default_rng(0)
+    covered = 0
+    for _ in range(400):
+        true = random.integers(1995, 2023, 300)
+        answered = np.where(random.random(300) < 0.3, true, random.integers(2005, 2025, 300))
+        drift = statistics.drift(true, answered)
+        covered += drift["excess_low"] <= 0 <= drift["excess_high"]
+    assert 0.92 < covered / 400 < 0.98
