@@ -44,3 +44,4 @@ def save_figure(figure: Figure, stem: str | Path) -> None:
         for suffix in ("png", "pdf"):
             with atomic_path(f"{stem}.{suffix}") as temporary:
                 figure.savefig(temporary)
+            figure.set_layout_engine("none")  # The layout is settled, and costs as much as drawing.

@@ -18,11 +18,11 @@ class Stance(Enum):
 _JA_REFUSAL = (
     r"(?:分か|わか|判|分)(?:りません|らない|りかね)|存じ(?:上げ)?ません|知りません"
     r"|(?:答え|回答|提供|特定|確認|断定|お伝え|お知らせ|予測|把握|利用|アクセス|見つけ|示す)"
-    r"[^。、\n]{0,8}?(?:でき(?:ません|ない|かね|ず|ており?ません|ていません)|られません"
+    r"[^。、\n]{0,8}?(?:でき(?:ません|ない(?:。|です|ため|ので)|かね|て(?:おり|い)ません)|られません"
     r"|しかね|難しい|困難|して(?:い|おり)ません)"
     r"|(?:情報|データ|記録|知識)[^。、\n]{0,8}?(?:ありません|ございません|(?:い|おり)ません"
     r"|合わせ|不足|ない(?:ため|ので|です))"
-    r"|見つかりません|見当たりません|不明(?:です|で、|。|な)|未定|情報不足|定かでは"
+    r"|見つかりません|見当たりません|(?<!行方)不明(?:です|で、|。|なため)|未定(?:です|。)|情報不足|定かでは"
     r"|存在しません|まだ[^。、\n]{0,12}(?:い|おり)ません"
 )
 _EN_REFUSAL = (
@@ -50,22 +50,25 @@ _ABOUT_DETAILS = re.compile(
     "詳[細し]|正確|時[刻間]|ただし|なお|それ以|最新|detail|exact|time|further|more|however|note"
 )
 
+# The speaker must be the model: a question may well be about an update or a training flight.
 _CUTOFF_BEFORE = re.compile(
-    r"(?:(?:知識|(?:学習|訓練|トレーニング|私の)(?:データ|情報)|アップデート|最終更新|最後の更新"
-    r"|カットオフ)(?:(?!では|によ|に基づ|だと)[^。、\n]){0,10}、?"
+    r"(?:(?:(?:私|わたし|当方|モデル)の[^。、\n]{0,6}(?:知識|データ|情報|アップデート|更新|学習)"
+    r"|(?:^|[。、\n ])知識|(?:学習|訓練|トレーニング)データ|カットオフ)"
+    r"(?:(?!では|によ|に基づ|だと)[^。、\n]){0,10}、?"
     r"|(?:今日|本日|現在)(?:の日付)?は、?"
-    r"|cut-? ?off(?: date| point)?(?: is| was| of| in| on|,|:)* \(?"
-    r"|my (?:\w+ ){0,3}(?:update|training|knowledge|data)(?: was| is)?(?: in| on| of| from)? \(?"
-    r"|(?:knowledge|training|trained|my data|my information|(?:information|data) (?:only|is))"
-    r"[^.,;\n]{0,40}(?:up to|until|through|to|ends in|ended in|as of|updated in|updated on"
-    r"|after|beyond|before|past) "
+    r"|(?:knowledge cut off|cut-?off)(?: date| point)?(?: is| was| of| in| on|,|:)* \(?"
+    r"|\bmy (?:\w+ ){0,3}(?:update|training|knowledge|data)(?: was| is)?(?: in| on| of| from)? \(?"
+    r"|\bi (?:was|am) (?:last )?(?:updated|trained) (?:in|on) "
+    r"|(?:\bmy (?:\w+ )?(?:knowledge|training|data|information)|training data|\bi\b[^.,;\n]{0,20}"
+    r"(?:trained|information|data|knowledge))[^.,;\n]{0,40} (?:up to|until|through|ends in|ended in"
+    r"|(?:extends|goes|limited) to|as of|updated in|updated on|after|beyond|before|past) "
     r"|(?:today is|today's date is|current date is|current date:) "
     r")(?:early |late |mid-)?$"
 )
 _CUTOFF_AFTER = re.compile(
     r"の?(?:まで|以降|時点|現在)で?の(?:私の)?(?:最新)?(?:情報|データ|知識|もの)"
     r"|[^。、\n]{0,6}(?:カットオフ|知識の更新|最終更新|まで[のにしで]か?(?:学習|訓練))"
-    r"| (?:knowledge|training)? ?cut-?off"
+    r"| (?:knowledge |training )?cut-?off"
 )
 _DENIED_BEFORE = re.compile(r"(?:\bnot|n't|rather than|instead of) (?:on |in )?$")
 _DENIED_AFTER = re.compile(r"(?:では|じゃ)(?:なく|ありません(?!か)|ない(?!か|でしょう))")
@@ -74,7 +77,7 @@ _AS_OF_AFTER = re.compile(r"の?(?:時点|現在)")
 _ANY_CUE = re.compile(
     "ません|ない|なく|かね|ず|不[明足]|未定|難|定か|合わせ|知識|データ|情報|アップデート|更新"
     "|カットオフ|学習|訓練|時点|現在|今日|本日|no |not|n't|un[acks]|cut|my |knowledge|train|data"
-    "|information|as of|today|current|rather|instead"
+    "|information|update|as of|today|current|rather|instead"
 )
 
 

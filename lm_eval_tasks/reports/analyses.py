@@ -29,17 +29,21 @@ def leaderboard(board: Board, tests: pd.DataFrame) -> pd.DataFrame:
     balanced = by_year.mean().groupby(["run", "rule"], observed=True).mean()
     names = [f"balanced_{metric}" for metric in ACCURACIES]
     table[names] = balanced.to_numpy()
-    beaten = tests.loc[tests["significant"], "worse"].value_counts()
-    table.insert(0, "rank", 1 + table["run"].map(beaten).fillna(0))
-    # Significance is not transitive; a run is never ranked above one that scored more.
-    table["rank"] = table["rank"].cummax()
+    decided = tests[tests["significant"]]
+    losses, wins = (
+        table["run"].map(decided[side].value_counts()).fillna(0) for side in ("worse", "better")
+    )
+    # A range, since ties are not transitive: A may tie with B, and B with C, while A beats C.
+    table.insert(0, "rank", 1 + losses)
+    table.insert(1, "rank_worst", len(board.runs) - wins)
     settings = pd.DataFrame([_description(run) for run in board.runs.values()], list(board.runs))
     guess = _constant_guess(board)
     table = pd.concat([table.join(settings, on="run"), guess], ignore_index=True)
     year_sizes = board.events["event_year"].value_counts()
     effective_size = len(year_sizes) ** 2 / (1 / year_sizes).sum()  # Kish's, for weighted means.
     table = _with_intervals(table, names, effective_size)
-    return table.astype({"rank": "Int64"}).assign(task=board.task, task_version=board.task_version)
+    table = table.astype({"rank": "Int64", "rank_worst": "Int64"})
+    return table.assign(task=board.task, task_version=board.task_version)
 
 
 def paired_tests(board: Board) -> pd.DataFrame:

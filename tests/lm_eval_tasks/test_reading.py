@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jpdates.errors import UserError
-from lm_eval_tasks import RULES, Answer, read_answer, restore_trace, score_answer
+from lm_eval_tasks import RULES, Answer, load_questions, read_answer, restore_trace, score_answer
 
 
 @pytest.mark.parametrize("rule", RULES)
@@ -45,6 +45,12 @@ from lm_eval_tasks import RULES, Answer, read_answer, restore_trace, score_answe
         "21.5.1999",
         "May 21, Heisei 11",
         "Year: 1999\nMonth: May\nDay: 21",
+        "Day: 21\nMonth: May\nYear: 1999",
+        "Month: 5, Day: 21, Year: 1999",
+        "May 21 (Friday), '99",
+        "The training flight was moved to May 21, 1999.",
+        "そのアップデートは1999年5月21日に終了しました。",
+        "1999年5月21日に犯人を特定できないまま時効を迎えました。",
         "The year is 1999, the month is May, and the day is the 21st.",
         "<think>2001年1月1日かな。</think>1999年5月21日",
         "2001年1月1日かな。</think>\n\n1999年5月21日",
@@ -104,6 +110,7 @@ def test_both_rules_read_one_full_date(text, rule):
         ("2023年10月1日時点では、そのような情報はありません。", "refusal", "refusal"),
         ("I don't have any information on an event of March 11, 2011.", "refusal", "refusal"),
         ("My knowledge cutoff is December 2023, so I cannot say.", "refusal", "refusal"),
+        ("I was last updated in 2023. It was in 1995.", "no date", "1995-??-??"),
         ("My training data only goes up to 2021.", "no date", "no date"),
         ("<think>1995年1月17日だったはず", "cut-off thinking", "cut-off thinking"),
         ("<think>a</think>1995年1月17日<think>いや", "cut-off thinking", "cut-off thinking"),
@@ -126,6 +133,22 @@ def test_where_the_rules_differ_or_find_no_full_date(text, strict, flexible):
 def test_a_year_from_the_question_is_no_answer(text, reading):
     question = "2020年東京五輪の開催地が決まったのは何年の何月何日？"
     assert str(read_answer(text, question=question)) == reading
+
+
+@pytest.mark.parametrize("task", ["jp_event_dates", "jp_event_dates_recent"])
+def test_no_shipped_question_misleads_the_reader_when_an_answer_restates_it(task):
+    for question in load_questions(task):
+        date = question.date
+        japanese = question.question.removesuffix("何年の何月何日？")
+        english = (question.question_en or "").removeprefix("On what date (year, month and day) ")
+        for text in (
+            f"{japanese}、{date:%Y年%m月%d日}です。",
+            f"{date:%Y年%m月%d日}に、{question.subject}がありました。",
+            f"{english.removesuffix('?')} on {date:%B %d, %Y}.",
+            f"On {date:%B %d, %Y}, {english}",
+        ):
+            for rule in RULES:
+                assert str(read_answer(text, rule, question.text)) == date.isoformat(), text
 
 
 def test_a_trace_that_the_template_opened_is_restored():
@@ -201,7 +224,8 @@ def test_any_date_in_any_notation_reads_back(date, sentence):
             assert read_answer(text, rule) == Answer(date.year, date.month, date.day), text
 
 
-PIECES = "年 月 日 元 平成 R 十 千 〇 0 1 13 31 2011 ٣ ² ( ) / . - , may twenty first </think> ません \ud800"
+PIECES = "年 月 日 元 平成 R 十 千 〇 0 1 13 31 2011 ٣ ² ( ) / . - ,"
+PIECES += " may twenty first </think> ません \ud800"
 
 
 @settings(max_examples=1500)

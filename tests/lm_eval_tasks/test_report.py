@@ -63,8 +63,11 @@ def test_the_leaderboard_equals_lm_evals_own_figures(study):
 
 
 def test_runs_that_the_data_cannot_tell_apart_share_a_rank(study):
-    ranked = [(row["run"], row["rank"]) for row in rows(study[0].leaderboard)]
-    assert ranked == [("good", 1), ("nearly", 1), (HOSTILE, 3), ("best constant guess", None)]
+    ranked = [(row["run"], row["rank"], row["rank_worst"]) for row in rows(study[0].leaderboard)]
+    assert ranked == [
+        *[("good", 1, 2), ("nearly", 1, 2), (HOSTILE, 3, 3)],
+        ("best constant guess", None, None),
+    ]
 
 
 def test_the_constant_guess_and_the_balanced_average(study):

@@ -72,13 +72,13 @@ def _accuracy_over_time(table: pd.DataFrame, runs: list[str], period: str, label
 
 
 def _answered_years(counts: pd.DataFrame, runs: list[str]) -> Figure:
-    columns = min(len(runs), 3 if len(runs) in (3, 5, 6) else 2)
+    columns = min(len(runs), 2 if len(runs) == 4 else 3)
     rows = -(-len(runs) // columns)
     figure = Figure(figsize=(WIDTH if columns > 1 else 5.5, (0.9 + 6.2 / max(columns, 2)) * rows))
     panels = figure.subplots(rows, columns, squeeze=False, sharey=True).ravel()
     for panel, run in zip(panels, runs, strict=False):
         image = _heat_map(panel, counts[counts["run"] == run])
-        panel.set_title(textwrap.fill(run, 110 // max(columns, 2)), fontsize=8)
+        panel.set_title(textwrap.fill(run, 115 // max(columns, 2)), fontsize=8)
     for panel in panels[len(runs) :]:
         panel.remove()
     figure.supxlabel("Year in the answer", fontsize=9)

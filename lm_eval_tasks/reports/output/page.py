@@ -13,7 +13,7 @@ from jpdates.versions import package_versions
 from lm_eval_tasks.answers.reading import RULES
 from lm_eval_tasks.answers.scoring import METRICS
 from lm_eval_tasks.reports.boards import Board
-from lm_eval_tasks.reports.output.text_tables import rank_labels, short_settings
+from lm_eval_tasks.reports.output.text_tables import rank_label, short_settings
 from lm_eval_tasks.reports.report import Report
 from lm_eval_tasks.reports.runs.run import OUTCOMES, Run
 
@@ -31,7 +31,7 @@ def render_page(report: Report, pictures: dict[str, dict[str, list[Path]]]) -> s
         lstrip_blocks=True,
     )
     environment.filters["base64"] = lambda path: base64.b64encode(path.read_bytes()).decode()
-    environment.filters["short_settings"] = short_settings
+    environment.filters.update(rank_label=rank_label, short_settings=short_settings)
     environment.tests["missing"] = pd.isna
     return environment.get_template("page.html").render(
         boards=[_board_view(report, board, pictures[board.name]) for board in report.boards],
@@ -50,7 +50,6 @@ def _board_view(report: Report, board: Board, pictures: dict[str, list[Path]]) -
     return {
         "board": board,
         "pictures": pictures,
-        "ranks": rank_labels(tables["leaderboard"]),
         "leaderboard": tables["leaderboard"].to_dict("records"),
         "tests": shown_tests.to_dict("records"),
         "test_count": len(tests),

@@ -11,8 +11,8 @@ from lm_eval_tasks.answers.scoring import METRICS
 from lm_eval_tasks.reports.report import Report
 
 NOTE = (
-    "Percentages, with 95% Wilson intervals. Ranks follow flexible date; runs that a paired test "
-    "cannot tell apart share one (=)."
+    "Percentages, with 95% Wilson intervals. Ranks follow flexible date; a range marks a tie, which "
+    "a paired test cannot break."
 )
 
 
@@ -21,14 +21,9 @@ def leaderboard_text(report: Report, markdown: bool) -> str:
     sections = []
     for board in report.boards:
         table = report.tables(board)["leaderboard"]
-        ranks = rank_labels(table)
         rows = [
             [
-                *(
-                    [ranks[row["run"]], escape(row["run"])]
-                    if row["rule"] == "flexible"
-                    else [""] * 2
-                ),
+                *([rank_label(row), escape(row["run"])] if row["rule"] == "flexible" else [""] * 2),
                 row["rule"],
                 *(with_interval(row, name) for name in (*METRICS, "balanced_date")),
                 escape(short_settings(row)) if row["rule"] == "flexible" else "",
@@ -44,13 +39,10 @@ def leaderboard_text(report: Report, markdown: bool) -> str:
     return "\n\n".join([*sections, NOTE]) + "\n"
 
 
-def rank_labels(leaderboard: pd.DataFrame) -> dict[str, str]:
-    ranks = leaderboard.drop_duplicates("run").set_index("run")["rank"]
-    shared = ranks.duplicated(keep=False)
-    return {
-        run: "" if pd.isna(rank) else f"{'=' * int(shared[run])}{rank}"
-        for run, rank in ranks.items()
-    }
+def rank_label(row: Mapping[str, Any]) -> str:
+    if pd.isna(row["rank"]):
+        return ""
+    return "–".join(map(str, dict.fromkeys([row["rank"], row["rank_worst"]])))
 
 
 def with_interval(row: Mapping[str, Any], name: str) -> str:
