@@ -1,3 +1,12 @@
+from .llm.client import Client as Client
+from .llm.endpoint import Endpoint as Endpoint
+from .llm.usage import usage_table as usage_table
+from .questions.pipeline import build_questions as build_questions
+from .relations.generation import generate_relations as generate_relations
+from .review.applying import review_build as review_build
+from .review.audit import draw_audit as draw_audit
 from .screening.rules import Problem as Problem
 from .screening.rules import check_file as check_file
 from .screening.rules import check_questions as check_questions
+from .wikipedia.events import extract_events as extract_events
+from .wikipedia.fetch import fetch_pages as fetch_pages

@@ -1,17 +1,196 @@
 """`jpdates data`."""
 
+import json
 from pathlib import Path
+from typing import Any
 
 import click
 
+from dataset_builder.options import PATH, POSITIVE, client_options, page_options, read_years
+from jpdates.errors import UserError, require_extra
 
-@click.group(epilog="Example: jpdates data check mine.csv")
+WIKIPEDIA_API = "https://ja.wikipedia.org/w/api.php"
+
+
+@click.group(epilog="Example: jpdates data build pages.xml --out mine/")
 def data() -> None:
-    """Build, check and review questions."""
+    """Build, check and review questions, and generate event pairs."""
+
+
+def _require_builder() -> None:
+    require_extra("builder", "filelock", "mwparserfromhell", "openai", "openpyxl")
+
+
+@data.command(epilog="Example: jpdates data fetch --years 1995-2022 --contact me@example.org")
+@click.option(
+    "--years", type=read_years, metavar="YEARS", required=True, help="As in 1995-2022 or 2023,2025."
+)
+@click.option("--out", type=PATH, default="pages.xml", help="The XML export to write.")
+@click.option("--api", default=WIKIPEDIA_API, help="A MediaWiki API.")
+@click.option("--contact", help="Your e-mail address or URL, which Wikimedia asks clients for.")
+def fetch(years: list[int], out: Path, api: str, contact: str | None) -> None:
+    """Download the 「YYYY年の日本」 pages as an XML export."""
+    _require_builder()
+    from dataset_builder.wikipedia.export import write_export
+    from dataset_builder.wikipedia.fetch import fetch_pages
+
+    fetched = fetch_pages(years, api, contact)
+    for title, target in fetched.redirects.items():
+        click.echo(f"{title} redirects to {target}.")
+    for page in fetched.pages:
+        click.echo(f"{page.title}: revision {page.revision}, {page.timestamp}")
+    if fetched.missing:
+        click.echo(f"Missing: {', '.join(fetched.missing)}")
+    if not fetched.pages:
+        raise UserError(f"{api} has none of these pages. Check --years and --api.")
+    write_export(out, fetched.pages)
+    click.echo(f"{len(fetched.pages)} pages are in {out}.")
+
+
+@data.command(epilog="Example: jpdates data extract pages.xml > events.jsonl")
+@click.argument("file", type=PATH)
+@page_options
+@click.option("--left-out", type=PATH, help="Write the lines left out, with reasons, to this file.")
+def extract(file: Path, years: list[int] | None, world: bool, left_out: Path | None) -> None:
+    """Print the dated events of an XML export or dump as JSON Lines. Needs no key."""
+    _require_builder()
+    from dataset_builder.reasons import count_reasons
+    from dataset_builder.wikipedia.events import extract_events
+    from jpdates.files import write_jsonl
+
+    if left_out and left_out.resolve() == file.resolve():
+        raise UserError(f"--left-out would replace {file}. Choose another name.")
+    found = extract_events(file, years, world)
+    for event in found.events:
+        # As bytes, so that the file is UTF-8 whatever the console's encoding.
+        click.echo(json.dumps(event.record(), ensure_ascii=False).encode())
+    if left_out:
+        write_jsonl(left_out, map(vars, found.left_out))
+    summary = [
+        f"{len(found.events):,} events from {len(found.revisions)} pages. "
+        f"{len(found.left_out):,} lines left out.",
+        count_reasons(line.reason for line in found.left_out),
+        *found.warnings,
+    ]
+    click.echo("\n".join(filter(None, summary)), err=True)
+
+
+@data.command(epilog="Example: jpdates data build pages.xml --out mine/ --dry-run")
+@click.argument("export", type=PATH)
+@page_options
+@click.option("--limit", type=POSITIVE, help="Use only this many lines, drawn from all years.")
+@client_options
+def build(
+    export: Path,
+    years: list[int] | None,
+    world: bool,
+    limit: int | None,
+    out: Path,
+    dry_run: bool,
+    **endpoint: Any,
+) -> None:
+    """Turn an XML export into screened questions: extract, split, ask, screen."""
+    _require_builder()
+    from dataset_builder import Client, Endpoint, build_questions, usage_table
+
+    client = Client(Endpoint(**endpoint), out, dry_run)
+    outcome = build_questions(export, client, years, world, limit)
+    click.echo(usage_table(client))
+    if outcome:
+        click.echo(f"\n{outcome}")
+        if outcome.failures and not outcome.questions:
+            raise SystemExit(1)
+
+
+@data.command(
+    epilog="\b\nExamples:\n  jpdates data review mine/\n"
+    "  jpdates data review jp_event_dates --sample 300 --out audit.xlsx\n"
+    "  jpdates data review audit.xlsx"
+)
+@click.argument("source")
+@click.option("--sheet", type=PATH, multiple=True, help="A filled sheet kept somewhere else.")
+@click.option("--sample", type=POSITIVE, help="Draw this many questions for an audit.")
+@click.option("--out", type=PATH, help="The audit's workbook.  [default: audit.xlsx]")
+@click.option("--seed", default=0, help="Of the audit's draw.")
+@click.option("--export", type=PATH, help="An XML export, to show an audit's source lines.")
+def review(
+    source: str,
+    sheet: tuple[Path, ...],
+    sample: int | None,
+    out: Path | None,
+    seed: int,
+    export: Path | None,
+) -> None:
+    """Apply a person's decisions to a build, or draw and score an audit.
+
+    SOURCE is a build's folder or a filled sheet. With --sample it is a task's name, a question
+    file or a build's folder.
+    """
+    _require_builder()
+    from dataset_builder.review.applying import review_build
+    from dataset_builder.review.audit import audit_summary, draw_audit
+    from dataset_builder.review.sheet import read_sheet
+
+    path = Path(source)
+    if sheet and (sample or not path.is_dir()):
+        raise UserError("--sheet goes with a build's folder, and without --sample.")
+    if sample:
+        out = out or Path("audit.xlsx")
+        click.echo(f"{draw_audit(source, sample, out, seed, export)} questions are in {out}.")
+    elif out or export or not path.exists() or path.suffix == ".jsonl":
+        raise UserError(
+            "Give a build's folder or a filled sheet alone. "
+            f"To draw an audit from {source}, add --sample 300."
+        )
+    elif path.is_dir():
+        click.echo(review_build(path, sheet))
+    elif (entries := read_sheet(path)) and entries[0].kind == "audit":
+        click.echo(audit_summary(entries))
+    else:
+        click.echo(review_build(path.parent, [path]))
+
+
+@data.command(epilog="Example: jpdates data relations --out pairs/ --per-label 600 --dry-run")
+@click.option("--per-label", type=click.IntRange(1, 100_000), default=600, help="Pairs for each.")
+@click.option("--patterns", type=PATH, help="Your own table of relation, pattern and examples.")
+@click.option("--propose", is_flag=True, help="Only ask the model for patterns, for you to sift.")
+@click.option("--rounds", type=POSITIVE, default=4, help="Of writing, to reach --per-label.")
+@click.option("--seed", default=0, help="Of the genres, the topics and the order.")
+@client_options
+def relations(
+    per_label: int,
+    patterns: Path | None,
+    propose: bool,
+    rounds: int,
+    seed: int,
+    out: Path,
+    dry_run: bool,
+    **endpoint: Any,
+) -> None:
+    """Generate labelled event pairs from Allen's 13 relations."""
+    _require_builder()
+    from dataset_builder import Client, Endpoint, generate_relations, usage_table
+    from dataset_builder.relations.corpus import PAIRS_FILE
+    from dataset_builder.relations.patterns import PROPOSED_FILE, propose_patterns, read_patterns
+
+    client = Client(Endpoint(**endpoint), out, dry_run)
+    if propose:
+        failures = propose_patterns(client)
+        click.echo("\n".join([usage_table(client), *failures]))
+        if not dry_run:
+            click.echo(f"Sift {out / PROPOSED_FILE}, then give it to --patterns.")
+        return
+    chosen = read_patterns(patterns) if patterns else None
+    corpus = generate_relations(client, per_label, chosen, rounds, seed)
+    click.echo(usage_table(client))
+    if corpus:
+        click.echo(f"\n{corpus}\n{len(corpus.records):,} pairs are in {out / PAIRS_FILE}.")
+        if not corpus.records:
+            raise SystemExit(1)
 
 
 @data.command(epilog="Example: jpdates data check mine.csv")
-@click.argument("file", type=click.Path(path_type=Path))
+@click.argument("file", type=PATH)
 def check(file: Path) -> None:
     """List the questions in FILE that break a rule. Exits with 1 if there are any."""
     from dataset_builder.screening.rules import check_file

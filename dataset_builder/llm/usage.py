@@ -1,0 +1,21 @@
+"""Requests and tokens, as a table."""
+
+from tabulate import tabulate
+
+from dataset_builder.llm.client import Client
+
+_COLUMNS = ("stored", "requests", "input_tokens", "output_tokens")
+
+
+def usage_table(client: Client) -> str:
+    rows = [[name, *(counts[key] for key in _COLUMNS)] for name, counts in client.usage.items()]
+    total = [sum(counts[key] for counts in client.usage.values()) for key in _COLUMNS]
+    headers = ["prompt", "stored replies", "requests", "input tokens", "output tokens"]
+    table = tabulate([*rows, ["total", *total]], headers, intfmt=",")
+    if not client.dry_run:
+        return table
+    return (
+        f"Dry run for {client.endpoint.model}: nothing was sent or written.\n\n{table}\n\n"
+        "Tokens are estimates, and so are requests that depend on earlier replies. "
+        "A reasoning model also bills its thinking."
+    )

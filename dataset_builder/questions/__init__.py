@@ -1,0 +1,1 @@
+"""From dated lines to a screened question file."""

@@ -1,0 +1,84 @@
+"""The pipeline of the paper's appendix A: extract, split, ask, screen, review."""
+
+from collections.abc import Container, Sequence
+from pathlib import Path
+
+from dataset_builder.llm.client import Client
+from dataset_builder.llm.folder import working_in
+from dataset_builder.questions.outcome import PAPER_COUNTS, Outcome
+from dataset_builder.questions.records import Build, Loss, Part, line_id
+from dataset_builder.questions.writing import ASK, ask_item, ask_questions, split_lines
+from dataset_builder.review.applying import publish
+from dataset_builder.review.decisions import record_sheets
+from dataset_builder.screening.screen import SCREEN, screen, screen_item
+from dataset_builder.wikipedia.events import Event, Extraction, extract_events
+from jpdates.errors import UserError
+from jpdates.versions import package_versions
+
+
+def build_questions(
+    export: str | Path,
+    client: Client,
+    years: Container[int] | None = None,
+    world: bool = False,
+    limit: int | None = None,
+) -> Outcome | None:
+    """Builds into the client's folder. A dry run only fills `client.usage`, and returns None."""
+    extraction = extract_events(export, years, world)
+    if not extraction.events:
+        raise UserError(" ".join([f"{export}: no dated event was found.", *extraction.warnings]))
+    if client.dry_run:
+        _foresee(client, extraction, _run_stages(client, extraction, limit))
+        return None
+    with working_in(client.folder):
+        # A mistake in a sheet should show before the long part, not after it.
+        record_sheets(client.folder)
+        build = _run_stages(client, extraction, limit)
+        build.save(client.folder)
+        return publish(client.folder, build)
+
+
+def _run_stages(client: Client, extraction: Extraction, limit: int | None) -> Build:
+    losses = [Loss(stage="extract", **vars(line)) for line in extraction.left_out]
+    # Ids are hashes, so a limit takes a sample of all years, and a larger one contains it.
+    chosen = set(sorted(event.id for event in extraction.events)[:limit])
+    lines = [event for event in extraction.events if event.id in chosen]
+    losses += [
+        Part(id=event.id, line=event, text=event.text).lost("extract", "beyond --limit")
+        for event in extraction.events
+        if event.id not in chosen
+    ]
+    parts, unsplit = split_lines(client, lines)
+    written, unasked = ask_questions(client, parts)
+    candidates, unread = screen(client, written)
+    passed = sum(candidate.objection is None for candidate in candidates)
+    endpoint = client.endpoint
+    return Build(
+        settings={
+            "host": endpoint.host,
+            "model": endpoint.model,
+            "limit": limit,
+            "versions": package_versions("openai", "mwparserfromhell"),
+        },
+        revisions=extraction.revisions,
+        warnings=extraction.warnings,
+        line_ids=sorted(chosen),
+        counts={"extract": len(lines), "split": len(parts), "ask": len(written), "screen": passed},
+        candidates=candidates,
+        losses=[*losses, *unsplit, *unasked, *unread],
+    )
+
+
+def _foresee(client: Client, extraction: Extraction, build: Build) -> None:
+    """Counts the requests that wait on other replies, at the paper's yield for each stage."""
+    lines = {event.id: event for event in extraction.events}
+
+    def waiting(stage: str) -> Sequence[tuple[Event, str]]:
+        losses = [loss for loss in build.losses if loss.failed and loss.stage == stage]
+        return [(lines[line_id(str(loss.id))], loss.text) for loss in losses]
+
+    asks = [ask_item(line, text) for line, text in waiting("split")]
+    client.foresee(ASK, asks, PAPER_COUNTS["split"] / PAPER_COUNTS["extract"])
+    for stage, before in (("split", "extract"), ("ask", "split")):
+        readings = [screen_item(line, text, None) for line, text in waiting(stage)]
+        client.foresee(SCREEN, readings, PAPER_COUNTS["ask"] / PAPER_COUNTS[before])

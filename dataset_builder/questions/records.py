@@ -1,0 +1,93 @@
+"""What a build knows before a person has looked at it, as stored in build.json."""
+
+import datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ValidationError
+
+from dataset_builder.llm.client import Failure
+from dataset_builder.wikipedia.events import Event
+from jpdates.errors import UserError
+from jpdates.files import read_versioned_json, write_json
+from lm_eval_tasks import Question
+
+BUILD_FILE = "build.json"
+QUESTIONS_FILE = "questions.jsonl"
+_FORMAT, _VERSION = "jpdates build", 1
+
+Stage = Literal["extract", "split", "ask", "screen", "review"]
+
+
+class Loss(BaseModel):
+    """An item that fell at a stage."""
+
+    stage: Stage
+    reason: str
+    text: str
+    detail: str = ""
+    id: str | None = None
+    date: datetime.date | None = None
+    page: str | None = None
+    failed: bool = False  # No usable reply came, so the next run tries again.
+
+
+class Part(BaseModel):
+    """One of the events in a line. Its id is the line's, a hyphen and its number in the line."""
+
+    id: str
+    line: Event
+    text: str
+
+    def lost(self, stage: Stage, why: str | Failure, detail: str = "") -> Loss:
+        failed = isinstance(why, Failure)
+        if isinstance(why, Failure):
+            detail, why = why.detail, why.reason
+        place = {"id": self.id, "date": self.line.date, "page": self.line.page}
+        fields = {"stage": stage, "reason": why, "text": self.text, "detail": detail}
+        return Loss.model_validate(place | fields | {"failed": failed})
+
+
+class Flag(BaseModel):
+    reason: str
+    detail: str = ""
+    removes: bool = True
+
+
+class Candidate(BaseModel):
+    part: Part
+    question: Question
+    flags: list[Flag] = []
+
+    @property
+    def objection(self) -> Flag | None:
+        """The first flag that keeps the question out of the set."""
+        return next((flag for flag in self.flags if flag.removes), None)
+
+
+class Build(BaseModel):
+    settings: dict[str, Any]
+    revisions: dict[str, int]
+    warnings: list[str]
+    line_ids: list[str]
+    counts: dict[Stage, int]
+    candidates: list[Candidate]
+    losses: list[Loss]
+
+    def save(self, folder: Path) -> None:
+        header = {"format": _FORMAT, "version": _VERSION}
+        write_json(folder / BUILD_FILE, header | self.model_dump(mode="json"))
+
+
+def load_build(folder: Path) -> Build:
+    path = folder / BUILD_FILE
+    if not path.is_file():
+        raise UserError(f"{folder}: no {BUILD_FILE} here. Give the --out of `jpdates data build`.")
+    try:
+        return Build.model_validate(read_versioned_json(path, _FORMAT, _VERSION))
+    except ValidationError as error:
+        raise UserError(f"{path}: damaged. Run `jpdates data build` again.") from error
+
+
+def line_id(question_id: str) -> str:
+    return "-".join(question_id.split("-")[:2])

@@ -1,0 +1,113 @@
+"""The two stages in which a model writes: it splits lines, then asks about each event."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, Field, model_validator
+
+from dataset_builder.llm.client import Client, Failure
+from dataset_builder.llm.fields import Long, Short
+from dataset_builder.llm.prompt import Prompt
+from dataset_builder.questions.records import Candidate, Loss, Part
+from dataset_builder.screening.rules import ENGLISH_OPENING, JAPANESE_ENDING
+from dataset_builder.wikipedia.events import Event
+from lm_eval_tasks import CATEGORIES, Question
+
+# Only recent questions say whether their date was known beforehand.
+FIRST_RECENT_YEAR = 2023
+
+
+class SingleEvent(BaseModel):
+    text: Long
+    on_this_date: bool
+
+
+class SplitReply(BaseModel):
+    outcome: Literal["抽出", "抽出不可"]
+    events: list[SingleEvent] = Field(max_length=20)
+
+    @model_validator(mode="after")
+    def _has_its_events(self) -> Self:
+        if self.outcome == "抽出" and not (self.events and all(item.text for item in self.events)):
+            raise ValueError("抽出 without an event")
+        return self
+
+
+class AskReply(BaseModel):
+    outcome: Literal["作成", "作成不可"]
+    obstacle: Literal[
+        "none",
+        "not unique",
+        "not about Japan",
+        "doubtful date",
+        "gives the answer away",
+        "private matter",
+    ]
+    question: Short
+    subject: Short
+    question_en: Long | None
+    subject_en: Long | None
+    category: Literal[CATEGORIES]  # type: ignore[valid-type]
+    scheduled: bool
+
+
+SPLIT = Prompt("split", SplitReply, reply_tokens=90)
+ASK = Prompt("ask", AskReply, 190, {"ending": JAPANESE_ENDING, "opening": ENGLISH_OPENING})
+
+
+def source_item(line: Event) -> dict[str, Any]:
+    """All that a model sees of a line. With no revision in it, a newer export reuses replies."""
+    return {"date": line.date.isoformat(), "lasts_days": line.lasts_days, "line": line.text}
+
+
+def ask_item(line: Event, event: str) -> dict[str, Any]:
+    return source_item(line) | {"event": event}
+
+
+def split_lines(client: Client, lines: Sequence[Event]) -> tuple[list[Part], list[Loss]]:
+    parts, losses = [], []
+    replies = client.ask(SPLIT, [source_item(line) for line in lines])
+    for line, reply in zip(lines, replies, strict=True):
+        whole = Part(id=line.id, line=line, text=line.text)
+        if isinstance(reply, Failure):
+            losses.append(whole.lost("split", reply))
+        elif reply.outcome == "抽出不可":
+            losses.append(whole.lost("split", reply.outcome))
+        else:
+            for number, event in enumerate(reply.events, start=1):
+                part = Part(id=f"{line.id}-{number}", line=line, text=event.text)
+                if event.on_this_date:
+                    parts.append(part)
+                else:
+                    losses.append(part.lost("split", "on another day"))
+    return parts, losses
+
+
+def ask_questions(client: Client, parts: Sequence[Part]) -> tuple[list[Candidate], list[Loss]]:
+    candidates, losses = [], []
+    replies = client.ask(ASK, [ask_item(part.line, part.text) for part in parts])
+    for part, reply in zip(parts, replies, strict=True):
+        if isinstance(reply, Failure):
+            losses.append(part.lost("ask", reply))
+        elif reply.outcome == "作成不可":
+            obstacle = "" if reply.obstacle == "none" else f": {reply.obstacle}"
+            losses.append(part.lost("ask", reply.outcome + obstacle))
+        else:
+            candidates.append(Candidate(part=part, question=_question(part, reply)))
+    return candidates, losses
+
+
+def _question(part: Part, reply: AskReply) -> Question:
+    date = part.line.date  # A reply has no field for a date, so no model can change it.
+    return Question(
+        id=part.id,
+        date=date,
+        question=re.sub(r"\?$", "？", reply.question),
+        question_en=reply.question_en or None,
+        subject=reply.subject or None,
+        subject_en=(reply.question_en and reply.subject_en) or None,
+        category=reply.category,
+        source=part.line.page,
+        scheduled=reply.scheduled if date.year >= FIRST_RECENT_YEAR else None,
+    )

@@ -1,0 +1,1 @@
+"""A corpus of event pairs, generated from Allen's relations."""

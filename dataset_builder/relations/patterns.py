@@ -1,0 +1,87 @@
+"""The grammatical patterns that express each of Allen's 13 relations."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import BaseModel, Field
+
+from dataset_builder.llm.client import Client, Failure
+from dataset_builder.llm.fields import Short
+from dataset_builder.llm.folder import working_in
+from dataset_builder.llm.prompt import Prompt
+from jpdates.errors import UserError
+from jpdates.files import write_csv
+from jpdates.tables import read_table
+from relation_model import ALLEN_TO_LABEL
+from relation_model.spans import read_marked
+
+SHIPPED_PATTERNS = Path(__file__).parent / "patterns.tsv"
+PROPOSED_FILE = "proposed_patterns.csv"
+# The paper's model could not write B before A in time without being shown examples.
+REVERSED_LABELS = ("A>=B", "A>B")
+
+
+@dataclass(frozen=True)
+class Pattern:
+    relation: str
+    pattern: str
+    examples: tuple[str, ...]
+
+    @property
+    def label(self) -> str:
+        return ALLEN_TO_LABEL[self.relation]
+
+
+class Proposal(BaseModel):
+    pattern: Short
+    example: Short
+
+
+class Proposals(BaseModel):
+    patterns: list[Proposal] = Field(min_length=1, max_length=20)
+
+
+PROPOSE = Prompt("patterns", Proposals, reply_tokens=900)
+
+
+def read_patterns(path: str | Path = SHIPPED_PATTERNS) -> list[Pattern]:
+    """A table of `relation`, `pattern` and `examples`, the last separated by |."""
+    patterns: dict[str, Pattern] = {}
+    for row in read_table(path, ["relation", "pattern"], ["examples"]):
+        relation = " ".join(
+            row.text("relation").lower().replace("_", " ").replace("-", " ").split()
+        )
+        if relation not in ALLEN_TO_LABEL:
+            raise row.error(f"{relation!r} is none of: {', '.join(ALLEN_TO_LABEL)}.")
+        examples = tuple(filter(None, map(str.strip, row.text("examples").split("|"))))
+        pattern = Pattern(relation, row.text("pattern"), examples)
+        if not pattern.pattern:
+            raise row.error("the pattern is empty. Write it, or delete the row.")
+        if any(len(read_marked(example)[1]) != 2 for example in examples):
+            raise row.error("each example needs [ENT] before two verbs. Separate examples with |.")
+        if pattern.label in REVERSED_LABELS and not examples:
+            raise row.error(f"a pattern for {pattern.label} needs an example. Add one.")
+        if (first := patterns.setdefault(pattern.pattern, pattern)) is not pattern:
+            raise row.error(f"this pattern is also listed under '{first.relation}'. Keep one.")
+    return list(patterns.values())
+
+
+def propose_patterns(client: Client) -> list[str]:
+    """Writes the model's own patterns for a person to sift. Returns the failures."""
+    items = [{"relation": relation} for relation in ALLEN_TO_LABEL]
+    if client.dry_run:
+        client.ask(PROPOSE, items)
+        return []
+    path = client.folder / PROPOSED_FILE
+    if path.exists():
+        raise UserError(f"{path} exists, and may hold your edits. Rename it first.")
+    with working_in(client.folder):
+        replies = dict(zip(ALLEN_TO_LABEL, client.ask(PROPOSE, items), strict=True))
+    rows, failures = [], []
+    for relation, reply in replies.items():
+        if isinstance(reply, Failure):
+            failures.append(f"{relation}: {reply.cause}")
+        else:
+            rows += [(relation, item.pattern, item.example) for item in reply.patterns]
+    write_csv(path, ["relation", "pattern", "examples"], rows)
+    return failures

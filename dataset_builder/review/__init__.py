@@ -1,0 +1,1 @@
+"""Screening by a person, in a spreadsheet."""

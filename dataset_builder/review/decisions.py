@@ -1,0 +1,84 @@
+"""A person's decisions, copied from the sheets into a log that outlives them."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dataset_builder.review.sheet import Entry, read_sheet, report_mistakes
+from dataset_builder.screening.screen import rule_flags
+from jpdates.errors import UserError
+from jpdates.journal import Journal
+from lm_eval_tasks import Question
+
+DECISIONS_FILE = "decisions.jsonl"
+_OWN_SHEET = re.compile(r"review(?:-(\d+))?\.xlsx")
+
+
+@dataclass(frozen=True)
+class Decision:
+    choice: str
+    # The wording that the person approved. It stands even if a model later writes another.
+    question: Question | None
+
+
+def own_sheets(folder: Path) -> dict[int, Path]:
+    """review.xlsx, review-2.xlsx and so on, by number."""
+    names = {path: _OWN_SHEET.fullmatch(path.name) for path in folder.iterdir()}
+    return dict(sorted((int(name[1] or 1), path) for path, name in names.items() if name))
+
+
+def record_sheets(folder: Path, others: Sequence[Path] = ()) -> list[Entry]:
+    """Logs what changed in each sheet since it was last read, and returns all their rows.
+
+    Logging changes only lets a cleared cell undo a decision, while an untouched copy of a
+    sheet undoes nothing.
+    """
+    sheets = dict.fromkeys([*own_sheets(folder).values(), *others])
+    entries = [entry for path in sheets for entry in read_sheet(path)]
+    report_mistakes([mistake for entry in entries for mistake in _mistakes(entry)])
+    log = _log(folder)
+    last = {(record["sheet"], record["id"]): record for record in log.records()}
+    changes = []
+    for entry in entries:
+        record = _record(folder, entry)
+        earlier = last.get((record["sheet"], entry.id))
+        if record != earlier if earlier else entry.decision:
+            changes.append(record)
+    log.extend(changes)
+    return entries
+
+
+def read_decisions(folder: Path) -> dict[str, Decision]:
+    """The latest decision on each question, by id."""
+    latest = {record["id"]: record for record in _log(folder).records()}
+    return {
+        id: Decision(
+            record["decision"], record["question"] and Question.from_doc(record["question"])
+        )
+        for id, record in latest.items()
+        if record["decision"]
+    }
+
+
+def _log(folder: Path) -> Journal:
+    return Journal(folder / DECISIONS_FILE, "jpdates decisions", 1)
+
+
+def _record(folder: Path, entry: Entry) -> dict[str, Any]:
+    path, question = entry.row.path.resolve(), entry.question
+    return {
+        "sheet": path.name if path.parent == folder.resolve() else str(path),
+        "id": entry.id,
+        "decision": entry.decision,
+        "question": question and question.to_doc(),
+    }
+
+
+def _mistakes(entry: Entry) -> list[UserError]:
+    if entry.kind != "review":
+        return [entry.row.error("this row is from an audit. Give that file alone to read it.")]
+    # A person overrules the model, but not the rules: the set must pass `jpdates data check`.
+    flags = rule_flags(entry.question) if entry.question else []
+    return [entry.row.error(f"{flag.reason}: {flag.detail}") for flag in flags]

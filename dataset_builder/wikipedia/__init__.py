@@ -1,0 +1,1 @@
+"""From Wikipedia's year pages to dated lines of plain text."""

@@ -1,0 +1,195 @@
+"""Finds the dated events of year pages, and accounts for every line that it leaves out."""
+
+import datetime
+import hashlib
+import re
+from collections.abc import Container, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from dataset_builder.wikipedia.export import Page, read_export
+from dataset_builder.wikipedia.line_dates import Head, has_vague_date, read_head
+from dataset_builder.wikipedia.markup import COMMENT, markup_fault, plain_lines, without_gaps
+from jpdates.errors import UserError
+
+MAX_LINE_CHARACTERS = 2_000
+
+_YEAR_PAGE = re.compile(r"([12][0-9]{3})年(の日本)?")
+_EVENT_SECTIONS = ("できごと", "出来事", "出来事・事柄", "できごと・事柄")
+_OTHER_SECTIONS = re.compile("誕生|死去|死没|フィクション|予定")
+_HEADING = re.compile(r"(={1,6})(.+?)\1")
+_MONTH = re.compile(r"(?:\d{4}年)?(\d\d?)月")
+_REMARK = "a remark under an event"
+_VAGUE = "no exact day"
+
+
+@dataclass(frozen=True)
+class Event:
+    """A line of a year page. Where it is filed under a range of days, `date` is the first."""
+
+    date: datetime.date
+    text: str
+    lasts_days: bool
+    page: str
+    revision: int
+
+    @property
+    def id(self) -> str:
+        """The same in every export that has this line, so replies and decisions carry over."""
+        return "jp-" + hashlib.sha256(f"{self.date} {self.text}".encode()).hexdigest()[:12]
+
+    def record(self) -> dict[str, Any]:
+        return {"id": self.id, **vars(self), "date": self.date.isoformat()}
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    page: str
+    reason: str
+    text: str
+
+
+@dataclass
+class Extraction:
+    events: list[Event] = field(default_factory=list)
+    left_out: list[LeftOut] = field(default_factory=list)
+    revisions: dict[str, int] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+
+def extract_events(
+    path: str | Path, years: Container[int] | None = None, world: bool = False
+) -> Extraction:
+    """The events of an export's 「YYYY年の日本」 pages, with `world` also of 「YYYY年」."""
+
+    def is_wanted(title: str) -> bool:
+        found = _YEAR_PAGE.fullmatch(title)
+        return bool(found and (found[2] or world) and (years is None or int(found[1]) in years))
+
+    export = read_export(Path(path), is_wanted)
+    result = Extraction()
+    if export.is_cut_off:
+        result.warnings.append(
+            f"{path} is cut off after {export.pages_seen} whole pages. "
+            "Download it again for the rest."
+        )
+    if not export.pages:
+        cause = (
+            f"{path}: none of its {export.pages_seen} pages is a 「YYYY年の日本」 page"
+            f"{'' if years is None else ' of those years'}. `jpdates data fetch` gets them, "
+            "and --world also reads 「YYYY年」 pages."
+        )
+        raise UserError(" ".join([cause, *result.warnings]))
+    seen = set()
+    # A line that stands on two pages is credited to the one on Japan.
+    for page in sorted(export.pages.values(), key=lambda page: (page.title[:4], -len(page.title))):
+        result.revisions[page.title] = page.revision
+        count = len(result.events)
+        for line in read_page(page):
+            if isinstance(line, LeftOut):
+                result.left_out.append(line)
+            elif line.id in seen:
+                result.left_out.append(LeftOut(page.title, "a repeated line", line.text))
+            else:
+                seen.add(line.id)
+                result.events.append(line)
+        if len(result.events) == count:
+            result.warnings.append(
+                f"{page.title} gave no event. It may be a redirect, or lack a できごと section."
+            )
+    return result
+
+
+@dataclass(frozen=True)
+class _Parent:
+    """What a bullet means for those nested under it."""
+
+    depth: int
+    month: int | None = None
+    date: datetime.date | None = None
+    head: Head | None = None
+    leaves_out: str | None = None  # The reason, for a nested line with no date of its own.
+
+
+def read_page(page: Page) -> Iterator[Event | LeftOut]:
+    """One result for each line but the headings, in the page's order."""
+    headings: list[tuple[int, str]] = []
+    parents: list[_Parent] = []
+    for line in plain_lines(page.text):
+        if heading := _HEADING.fullmatch(without_gaps(line[:200])):
+            level = len(heading[1])
+            headings = [*(old for old in headings if old[0] < level), (level, heading[2].strip())]
+            parents = []
+            continue
+        titles = [title for _, title in headings]
+        bullets = line[: len(line) - len(line.lstrip("*#:;"))]
+        if not set(titles) & set(_EVENT_SECTIONS) or any(map(_OTHER_SECTIONS.search, titles)):
+            yield LeftOut(page.title, "outside the events section", line)
+        elif not bullets:
+            parents = []
+            yield LeftOut(page.title, "not a list item", line)
+        else:
+            depth = len(bullets) - bullets.endswith(";")  # A term stands above the list after it.
+            parents = [parent for parent in parents if parent.depth < depth]
+            months = [int(found[1]) for found in map(_MONTH.fullmatch, titles) if found]
+            above = parents[-1] if parents else _Parent(-1, months[-1] if months else None)
+            result, parent = _read_bullet(page, line[len(bullets) :].strip(), depth, above)
+            parents.append(parent)
+            yield result if isinstance(result, Event) else LeftOut(page.title, result, line)
+    for comment in COMMENT.findall(page.text):
+        for line in re.findall(r"^(?:<!-- *)?(\*.*)", comment, re.MULTILINE):
+            yield LeftOut(page.title, "hidden in a comment", line)
+
+
+def _read_bullet(page: Page, line: str, depth: int, above: _Parent) -> tuple[Event | str, _Parent]:
+    """The event or the reason for leaving the line out, and its meaning for nested lines."""
+
+    def left_out(reason: str) -> tuple[str, _Parent]:
+        return reason, _Parent(depth, above.month, above.date, leaves_out=reason)
+
+    text = without_gaps(line)
+    if len(text) > MAX_LINE_CHARACTERS:
+        return left_out(f"longer than {MAX_LINE_CHARACTERS:,} characters")
+    if month := _MONTH.fullmatch(text):
+        return _VAGUE, _Parent(depth, int(month[1]), leaves_out=_VAGUE)
+    if head := read_head(text):
+        date = _calendar_day(page, head, above.month)
+        if isinstance(date, str):
+            return left_out(date)
+        # Under an event, a bare or earlier day may lie in another month or year.
+        is_unsure = not head.start.month or (above.date and date < above.date)
+        if above.leaves_out == _REMARK and is_unsure:
+            return left_out(_REMARK)
+        if not head.text:
+            return "only a date", _Parent(depth, date.month, date, head)
+        text = head.text
+    elif has_vague_date(text):
+        return left_out(_VAGUE)
+    elif above.head and above.date:
+        head, date = above.head, above.date
+    else:
+        return left_out(above.leaves_out or "no date at its start")
+    as_parent = _Parent(depth, date.month, date, leaves_out=_REMARK)
+    if fault := markup_fault(line) or (None if re.search(r"\w", text) else "no words"):
+        return fault, as_parent
+    event = Event(date, f"{head.remark} {text}".strip(), head.is_range, page.title, page.revision)
+    return event, as_parent
+
+
+def _calendar_day(page: Page, head: Head, month: int | None) -> datetime.date | str:
+    """The day, or the reason why there is none."""
+    year = int(page.title[:4])
+    if head.start.year not in (None, year):
+        return "in another year"
+    if head.start.month is not None:
+        month = head.start.month
+    if month is None:
+        return "a day without its month"
+    try:
+        date = datetime.date(year, month, head.start.day)
+    except ValueError:
+        return "not a day of the calendar"
+    # Timestamps are in UTC, and Japan may be a day ahead.
+    is_planned = page.timestamp and str(date - datetime.timedelta(days=1)) > page.timestamp
+    return "still to come when the page was saved" if is_planned else date

@@ -1,0 +1,159 @@
+"""Reads and writes MediaWiki's XML exports. A dump is read as a stream."""
+
+import bz2
+import gzip
+import io
+import lzma
+import zlib
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+from xml.parsers import expat
+
+from tqdm import tqdm
+
+from jpdates.errors import UserError
+from jpdates.files import atomic_path
+
+# MediaWiki itself refuses a page of more than 2 MiB.
+MAX_PAGE_CHARACTERS = 4 * 2**20
+
+_NAMESPACE = "http://www.mediawiki.org/xml/export-0.11/"
+_DECOMPRESSORS: dict[str, Any] = {".bz2": bz2.open, ".gz": gzip.open, ".xz": lzma.open}
+_CHUNK_BYTES = 2**18
+_REVISION_FIELDS = {("revision", "id"), ("revision", "timestamp"), ("revision", "text")}
+
+
+@dataclass(frozen=True)
+class Page:
+    title: str
+    revision: int
+    timestamp: str
+    text: str
+
+
+@dataclass
+class Export:
+    """The newest revision of each wanted page."""
+
+    pages: dict[str, Page] = field(default_factory=dict)
+    pages_seen: int = 0
+    is_cut_off: bool = False
+
+
+def read_export(path: Path, is_wanted: Callable[[str], object]) -> Export:
+    """Holds the text of wanted titles only. Of a file that is cut off, the whole pages count."""
+    if not path.exists() or path.is_dir():
+        raise UserError(f"{path}: there is no such file. `jpdates data fetch` writes one.")
+    reader = _Reader(path, is_wanted)
+    progress = tqdm(desc="read", unit="B", unit_scale=True, delay=2, total=path.stat().st_size)
+    with path.open("rb") as stored, progress:
+        decompress = _DECOMPRESSORS.get(path.suffix.lower())
+        stream: io.BufferedIOBase = decompress(stored) if decompress else stored
+        try:
+            # read1 hands over what came before a cut; read would drop it with the error.
+            while chunk := stream.read1(_CHUNK_BYTES):
+                reader.parser.Parse(chunk)
+                progress.update(stored.tell() - progress.n if stored.seekable() else len(chunk))
+        except EOFError:
+            pass
+        except UserError:
+            raise
+        except (expat.ExpatError, LookupError, ValueError) as error:
+            raise UserError(
+                f"{path}: not readable as XML ({error}). "
+                "Give a MediaWiki export or dump, as .xml, .bz2, .gz or .xz."
+            ) from error
+        except (OSError, zlib.error, lzma.LZMAError) as error:
+            raise UserError(
+                f"{path}: cannot be read as {path.suffix} ({error}). Download it again."
+            ) from error
+    reader.export.is_cut_off = bool(reader.open_tags)
+    return reader.export
+
+
+def write_export(path: Path, pages: Iterable[Page]) -> None:
+    root = ElementTree.Element("mediawiki", xmlns=_NAMESPACE, version="0.11")
+    for page in pages:
+        element = ElementTree.SubElement(root, "page")
+        ElementTree.SubElement(element, "title").text = page.title
+        ElementTree.SubElement(element, "ns").text = "0"
+        revision = ElementTree.SubElement(element, "revision")
+        ElementTree.SubElement(revision, "id").text = str(page.revision)
+        ElementTree.SubElement(revision, "timestamp").text = page.timestamp
+        ElementTree.SubElement(revision, "text").text = page.text
+    ElementTree.indent(root)
+    opener = _DECOMPRESSORS.get(path.suffix.lower(), open)
+    with atomic_path(path) as temporary, opener(temporary, "wb") as file:
+        ElementTree.ElementTree(root).write(file, encoding="utf-8")
+
+
+class _Reader:
+    """Listens for text only inside the fields it keeps, so other pages never become strings."""
+
+    def __init__(self, path: Path, is_wanted: Callable[[str], object]) -> None:
+        self.path = path
+        self.is_wanted = is_wanted
+        self.export = Export()
+        self.open_tags: list[str] = []
+        self.parser = expat.ParserCreate(namespace_separator=" ")
+        self.parser.buffer_text = True
+        self.parser.StartElementHandler = self._start
+        self.parser.EndElementHandler = self._end
+        self.parser.StartDoctypeDeclHandler = self._refuse
+        self._title = ""  # Empty while a page is being skipped.
+        self._newest: Page | None = None
+        self._fields: dict[str, str] = {}
+        self._text = io.StringIO()
+
+    def _start(self, name: str, attributes: dict[str, str]) -> None:
+        tag = name.rpartition(" ")[2]  # The namespace changes with the export's version.
+        if not self.open_tags:
+            if tag != "mediawiki":
+                self._refuse()
+        elif tag == "title" or (self._title and (self.open_tags[-1], tag) in _REVISION_FIELDS):
+            self._text = io.StringIO()
+            self.parser.CharacterDataHandler = self._collect
+        self.open_tags.append(tag)
+
+    def _collect(self, text: str) -> None:
+        self._text.write(text)
+        if self._text.tell() > MAX_PAGE_CHARACTERS:
+            raise UserError(
+                f"{self.path}, line {self.parser.CurrentLineNumber}: a page of more than "
+                f"{MAX_PAGE_CHARACTERS:,} characters, which Wikipedia cannot hold. Export it again."
+            )
+
+    def _end(self, name: str) -> None:
+        tag = self.open_tags.pop()
+        if self.parser.CharacterDataHandler:
+            self.parser.CharacterDataHandler = None
+            self._fields[tag] = self._text.getvalue()
+        if tag == "title":
+            title = self._fields.get("title", "").strip()
+            self._title = title if self.is_wanted(title) else ""
+            self._newest = self.export.pages.get(title)
+        elif tag == "revision" and self._title:
+            self._end_revision()
+        elif tag == "page":
+            self.export.pages_seen += 1
+            # Only now: a history that is cut off may lack its newest revision.
+            if self._newest:
+                self.export.pages[self._title] = self._newest
+            self._title, self._newest = "", None
+
+    def _end_revision(self) -> None:
+        fields, self._fields = self._fields, {}
+        number, timestamp = int(fields.get("id") or 0), fields.get("timestamp", "").strip()
+        newest = self._newest
+        # Imports leave revisions out of order, so the last one need not be the newest.
+        if not newest or (timestamp, number) >= (newest.timestamp, newest.revision):
+            self._newest = Page(self._title, number, timestamp, fields.get("text", ""))
+
+    def _refuse(self, *declaration: object) -> None:
+        raise UserError(
+            f"{self.path}: not a MediaWiki export, which starts with <mediawiki>. "
+            "Get one with `jpdates data fetch` or from Special:Export."
+        )

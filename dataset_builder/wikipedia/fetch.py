@@ -1,0 +1,147 @@
+"""Gets the year pages from a MediaWiki API, one request at a time and by its etiquette."""
+
+import re
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import httpx2
+from tqdm import tqdm
+
+from dataset_builder.wikipedia.export import Page
+from jpdates.errors import UserError
+from jpdates.versions import package_versions
+
+MAX_TITLES = 50
+MAX_ATTEMPTS = 6
+MIN_WAIT_SECONDS = 5
+MAX_WAIT_SECONDS = 300
+# Wikimedia allows 200 requests a minute to a client that gives contact details, and 10 otherwise.
+_PAUSE_SECONDS = {True: 60 / 200, False: 60 / 10}
+_QUERY = {
+    "action": "query",
+    "prop": "revisions",
+    "rvprop": "ids|timestamp|content",
+    "rvslots": "main",
+    "redirects": "1",
+    "maxlag": "5",
+    "format": "json",
+    "formatversion": "2",
+}
+
+
+@dataclass
+class Fetched:
+    pages: list[Page] = field(default_factory=list)  # Under the titles that were asked for.
+    redirects: dict[str, str] = field(default_factory=dict)
+    missing: list[str] = field(default_factory=list)
+
+
+def fetch_pages(years: Sequence[int], api: str, contact: str | None = None) -> Fetched:
+    """The current revision of each year's 「YYYY年の日本」."""
+    if contact and not (contact.isascii() and contact.isprintable()):
+        raise UserError("--contact goes into a header. Give an e-mail address or URL, in ASCII.")
+    names = package_versions("httpx2")
+    agent = "jp-event-dates/{jp-event-dates} ({0}) httpx2/{httpx2}".format(
+        contact or "no contact given", **names
+    )
+    titles = [f"{year}年の日本" for year in years]
+    renamed: dict[str, str] = {}
+    found: dict[str, dict[str, Any]] = {}
+    result = Fetched()
+    with httpx2.Client(headers={"User-Agent": agent}, timeout=60, follow_redirects=True) as http:
+        try:
+            for query in _queries(http, api, titles, _PAUSE_SECONDS[bool(contact)]):
+                for step in [*query.get("normalized", []), *query.get("redirects", [])]:
+                    renamed[step["from"]] = step["to"]
+                for page in query["pages"]:
+                    if page.get("revisions"):
+                        found[page["title"]] = page["revisions"][0]
+            for title in titles:
+                _add(result, title, _follow(title, renamed), found)
+        except (LookupError, TypeError, AttributeError) as error:
+            raise _not_an_api(api) from error
+    return result
+
+
+def _add(result: Fetched, title: str, target: str, found: dict[str, dict[str, Any]]) -> None:
+    if target != title:
+        result.redirects[title] = target
+    # The title dates every line, so a page on a decade or another year would give wrong dates.
+    if target in found and re.search(rf"{title[:5]}(?![代度])", target):
+        revision = found[target]
+        text = revision["slots"]["main"]["content"]
+        result.pages.append(Page(title, revision["revid"], revision["timestamp"], text))
+    else:
+        result.missing.append(title)
+
+
+def _follow(title: str, renamed: dict[str, str]) -> str:
+    for _ in renamed:  # Bounded, since redirects can form a loop.
+        title = renamed.get(title, title)
+    return title
+
+
+def _queries(
+    http: httpx2.Client, api: str, titles: Sequence[str], pause: float
+) -> Iterator[dict[str, Any]]:
+    for start in tqdm(range(0, len(titles), MAX_TITLES), desc="fetch", unit="batch", delay=2):
+        batch = _QUERY | {"titles": "|".join(titles[start : start + MAX_TITLES])}
+        position: dict[str, str] = {}
+        for _ in range(MAX_TITLES + 1):  # Each reply brings at least one page.
+            if start or position:
+                time.sleep(pause)
+            reply = _get(http, api, batch | position)
+            yield reply["query"]
+            if not (position := reply.get("continue", {})):
+                break
+        else:
+            raise UserError(f"{api}: the reply is continued without end. Try again later.")
+
+
+def _get(http: httpx2.Client, api: str, parameters: dict[str, str]) -> dict[str, Any]:
+    for attempts_left in reversed(range(MAX_ATTEMPTS)):
+        wait = MIN_WAIT_SECONDS
+        try:
+            response = http.get(api, params=parameters)
+        except (httpx2.ConnectError, httpx2.UnsupportedProtocol, httpx2.InvalidURL) as error:
+            raise UserError(
+                f"{api}: no connection ({error}). Check --api and the network."
+            ) from error
+        except httpx2.RequestError as error:
+            cause = str(error) or type(error).__name__
+        else:
+            cause = f"HTTP {response.status_code}"
+            if response.status_code != 429 and response.status_code < 500:
+                reply = _decode(api, response)
+                if "error" not in reply:  # Errors come with HTTP 200.
+                    return reply
+                cause = f"{reply['error']['code']}: {reply['error'].get('info')}"
+                if reply["error"]["code"] not in ("maxlag", "ratelimited"):
+                    raise UserError(f"{api} refused the query ({cause}). Check --api.")
+            if (asked := response.headers.get("Retry-After", "")).isdecimal():
+                wait = max(wait, int(asked))
+        if not attempts_left or wait > MAX_WAIT_SECONDS:
+            break
+        tqdm.write(f"{cause}; waiting {wait} s.", file=sys.stderr)
+        time.sleep(wait)
+    raise UserError(f"{api} is busy ({cause}). Try again in {max(1, wait // 60)} minutes or later.")
+
+
+def _decode(api: str, response: httpx2.Response) -> dict[str, Any]:
+    if response.status_code in (401, 403):
+        raise UserError(
+            f"{api} refused this client (HTTP {response.status_code}). "
+            "Give --contact an e-mail address or URL, as Wikimedia asks."
+        )
+    try:
+        reply: dict[str, Any] = response.json()
+    except ValueError as error:
+        raise _not_an_api(api) from error
+    return reply
+
+
+def _not_an_api(api: str) -> UserError:
+    return UserError(f"{api} did not answer as a MediaWiki API does. --api ends in /w/api.php.")

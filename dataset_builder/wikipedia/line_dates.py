@@ -1,0 +1,80 @@
+"""Reads the date at the head of a year page's line."""
+
+import re
+from dataclasses import dataclass
+
+_DAY = r"(?:(?P<year>\d{4})年 ?)?(?:(?P<month>\d\d?)月 ?)?(?P<day>\d\d?)日"
+_DASH = "[-–—−‐‑－―]"
+_REMARK = r"(?:\s?[（(][^（）()]{1,40}[）)])"
+_TIME = r"(?:未明|早朝|朝|昼|夕方?|夜|深夜|午前|午後|正午|\d\d?時(?:\d\d?分)?(?:頃|ごろ)?)"
+_SEPARATOR = rf"(?:\s*+(?:{_DASH}++|[：:、]|ー(?=\s))\s*+|\s++|$)"
+
+_START = re.compile(rf"{_DAY}(?P<remark>{_REMARK}{{0,2}}{_TIME}{{0,3}})")
+# Without the separator after it, "1月5日 - 7日に予定の…" would be a range.
+_RANGE_END = re.compile(
+    rf"\s*+(?:{_DASH}|[〜～~・、,/]|から)\s*+翌?{_DAY}{_REMARK}?(?:まで)?"
+    rf"(?=[・〜～~]\d|{_SEPARATOR})"
+)
+_OPEN_END = re.compile(rf"\s*+(?:[〜～~]|から)(?=\s*+(?:{_DASH}|[：:]|$))")
+_TEXT_START = re.compile(_SEPARATOR)
+_DOUBT = re.compile(r"\s*+(?:頃|ごろ|前後|以降|以前|まで|または|もしくは|[?？〜～~])")
+_DOUBTFUL_REMARK = re.compile("頃[）)]|ごろ[）)]|推定|不明|不詳|[?？]|説|予定|[（(]旧暦[）)]")
+_WEEKDAY = re.compile(r"\s?[（(][月火水木金土日](?:曜日?)?(?:・[祝休]日?)?[）)]")
+_VAGUE = re.compile(
+    r"(?:\d\d?月\s?)?(?:(?:日付|月日|日時|時期|日)(?:不明|不詳|未定|未詳)|[上中下初]旬)"
+    rf"|\d\d?月(?:中|末|頃|ごろ)?{_SEPARATOR}|[春夏秋冬]頃?{_SEPARATOR}|旧暦?\d"
+)
+
+
+@dataclass(frozen=True)
+class WrittenDay:
+    """As written: the page gives the year, and a heading may give the month."""
+
+    year: int | None
+    month: int | None
+    day: int
+
+
+@dataclass(frozen=True)
+class Head:
+    start: WrittenDay
+    is_range: bool
+    text: str  # Empty for a bullet that holds only a date.
+    remark: str  # A time of day or a note such as （現地時間）, which bears on the day.
+
+
+def read_head(line: str) -> Head | None:
+    """The day or range that a line is filed under, or None where it starts otherwise."""
+    start = _START.match(line)
+    if not start or has_vague_date(line):
+        return None
+    position = start.end()
+    while end := _RANGE_END.match(line, position) or _OPEN_END.match(line, position):
+        position = end.end()
+    separator = _TEXT_START.match(line, position)
+    if not separator:
+        return None
+    year, month = (int(start[part]) if start[part] else None for part in ("year", "month"))
+    return Head(
+        start=WrittenDay(year, month, int(start["day"])),
+        is_range=position > start.end(),
+        text=line[separator.end() :],
+        remark=_WEEKDAY.sub("", start["remark"]).strip(),
+    )
+
+
+def has_vague_date(line: str) -> bool:
+    """日付不明, 1月上旬, 1月5日頃, a day of the old calendar, and the like."""
+    if start := _START.match(line):
+        end = start.end()
+        is_range = _RANGE_END.match(line, end) or _OPEN_END.match(line, end)
+        return bool(
+            _DOUBTFUL_REMARK.search(start["remark"])
+            or (not is_range and (doubt := _DOUBT.match(line, end)) and _ends_head(line, doubt))
+        )
+    return bool(_VAGUE.match(line))
+
+
+def _ends_head(line: str, doubt: re.Match[str]) -> bool:
+    """Tells "5日頃 - …" from a sentence that opens "5日までに…"."""
+    return bool(re.match(rf".{{0,8}}?(?:\s|{_DASH}|[：:]|$)", line[doubt.end() :]))
