@@ -19,15 +19,20 @@ _AUXILIARIES_AFTER_TE = {
 def _pipeline() -> Any:
     require_extra("relation", "ginza", "ja_ginza")
     import spacy
+    from thinc.backends.numpy_ops import NumpyOps
 
-    return spacy.load("ja_ginza", exclude=["ner", "compound_splitter", "bunsetu_recognizer"])
+    ginza = spacy.load("ja_ginza", exclude=["ner", "compound_splitter", "bunsetu_recognizer"])
+    # Matrix products are most of GiNZA's time, and NumPy's outrun those of the BLIS in spaCy.
+    for layer in ginza.get_pipe("tok2vec").model.walk():  # type: ignore[attr-defined]
+        layer.ops = NumpyOps(use_blis=False)
+    return ginza
 
 
 def find_events(texts: Sequence[str]) -> list[list[Span]]:
     """Each text's events, in the order in which they are written."""
     if not texts:
         return []
-    return [list(_events(doc)) for doc in _pipeline().pipe(texts, batch_size=_BATCH_SIZE)]
+    return [list(events_of(doc)) for doc in _pipeline().pipe(texts, batch_size=_BATCH_SIZE)]
 
 
 def marked_events(text: str, starts: Sequence[int]) -> list[Span]:
@@ -41,7 +46,7 @@ def marked_events(text: str, starts: Sequence[int]) -> list[Span]:
     return spans
 
 
-def _events(doc: Any) -> Iterator[Span]:
+def events_of(doc: Any) -> Iterator[Span]:
     last = -1
     for token in doc:
         # A "fixed" verb is part of a function word: the よっ of によって, the つい of について.

@@ -17,15 +17,11 @@ from relation_model.network.batches import (
     by_length,
     collate,
 )
-from relation_model.network.likelihoods import HALF_WIDTH
+from relation_model.network.likelihoods import place_gaussians
 from relation_model.network.tokens import tokenize
 from relation_model.pairs import EventPair
 
 _HIDDEN_SIZE = 256
-# Where the two deviations start, before the softplus. They differ because A=B's probability has
-# no gradient towards nesting while the widths are equal.
-_INITIAL_WIDTHS = (0.5, -0.5)
-_SMALLEST_DEVIATION = 1e-4
 
 
 class Head(nn.Module):
@@ -70,14 +66,7 @@ class Head(nn.Module):
             slots = (slots - self.centre) / self.spread * is_filled
             features = torch.cat([slots, slots[:, 1:2] * slots[:, 2:3]], 1)
         outputs: Tensor = self.layers(features.flatten(1))
-        if self.kind != "interval":
-            return outputs
-        means, widths = outputs.chunk(2, -1)
-        # Through exp, one step moves the cut points by a factor, and training is unsteady.
-        half_widths = nn.functional.softplus(widths + widths.new_tensor(_INITIAL_WIDTHS))
-        deviations = half_widths / HALF_WIDTH + _SMALLEST_DEVIATION
-        # Labels say nothing of where a pair lies as a whole, so it is centred on zero.
-        return torch.cat([means - means.mean(-1, keepdim=True), 2 * deviations.log()], -1)
+        return place_gaussians(outputs) if self.kind == "interval" else outputs
 
 
 class RelationNetwork(nn.Module):

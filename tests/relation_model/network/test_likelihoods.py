@@ -11,6 +11,7 @@ from relation_model.network.likelihoods import (
     interval_log_probabilities,
     log_scores,
     paper_log_scores,
+    place_gaussians,
 )
 from relation_model.network.model import Head
 
@@ -58,9 +59,9 @@ def test_only_the_interval_head_tells_equal_gaussians_apart():
 
 def test_interval_probabilities_are_the_documented_bands():
     half_a, half_b = 1.64 * 1.5, 1.64 * 0.4
-    nested = math.sqrt((half_a - half_b) ** 2 + half_a * half_b / 4)
+    nested = math.sqrt((half_a - half_b) ** 2 + half_a * half_b / 25)
     cuts = [-math.inf, -half_a - half_b, -nested, nested, half_a + half_b, math.inf]
-    below = logistic(loc=0.9).cdf(cuts)
+    below = logistic(loc=0.9, scale=0.25).cdf(cuts)
     shares = interval_log_probabilities(gaussians(0.7, 2.25, -0.2, 0.16)).exp()
     assert shares.tolist() == pytest.approx((below[1:] - below[:-1]).tolist())
 
@@ -104,6 +105,14 @@ def test_clear_intervals_get_table_1s_label(allen, a, b):
     values = [x for start, end in (a, b) for x in ((start + end) / 2, ((end - start) / 3.28) ** 2)]
     shares = interval_log_probabilities(gaussians(*values)).exp()
     assert shares[LABELS.index(ALLEN_TO_LABEL[allen])] > 0.99
+
+
+@given(st.lists(st.floats(-60, 60), min_size=4, max_size=4))
+def test_any_outputs_give_gaussians_that_can_be_trained(values):
+    outputs = torch.tensor(values, requires_grad=True)
+    logs = interval_log_probabilities(place_gaussians(outputs))
+    logs.sum().backward()
+    assert logs.isfinite().all() and outputs.grad.isfinite().all()
 
 
 def test_five_separable_classes_are_learnt_through_the_gaussians():
