@@ -4,6 +4,7 @@ import datetime
 import hashlib
 import json
 import re
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -127,6 +128,8 @@ def parse_question(
 ) -> Question:
     text = row.text("question")
     optional = {field: row.text(field) or None for field in _TEXT_FIELDS}
+    if category := optional["category"]:  # Reports group by it, so "Sports." is "sports".
+        optional["category"] = unicodedata.normalize("NFKC", category).lower().rstrip(".。")
     if not text:
         raise row.error("the question is empty. Write it, or delete the row.")
     if max(len(text), len(optional["question_en"] or "")) > MAX_QUESTION_CHARACTERS:
@@ -156,6 +159,8 @@ def parse_date(row: Row) -> datetime.date:
     for start, end, (year, month, day) in find_mentions(plain)[:1]:
         if year and month and day and _WEEKDAY_OR_TIME.fullmatch(plain[:start] + plain[end:]):
             return datetime.date(year, month, day)
+    if re.fullmatch(r"\d{5}", plain):
+        raise row.error(f"the date {written} is a spreadsheet's day number. Format it as a date.")
     if re.match(r"\d\d?[-/.]\d\d?[-/.]\d", plain):
         raise row.error(f"the date {written!r} is ambiguous. Write the year first: 1995-01-17.")
     raise row.error(

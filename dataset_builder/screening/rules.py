@@ -60,7 +60,7 @@ def check_file(path: str | Path) -> tuple[int, list[Problem]]:
 
 
 def _broken_rules(question: Question) -> Iterator[tuple[str, str]]:
-    if question.category and question.category.lower() not in CATEGORIES:
+    if question.category and question.category not in CATEGORIES:
         yield "schema", f"the category '{question.category}' is none of: {', '.join(CATEGORIES)}."
     if question.language == "ja" and not question.question.endswith(JAPANESE_ENDING):
         yield "ending", f"the question must end in 「{JAPANESE_ENDING}」."

@@ -40,7 +40,7 @@ def test_a_date_may_be_spelled_in_any_clear_way(write_lines, written):
         ({"date": "1995年1月17日〜18日"}, "not one whole day"),
         ({"date": "1995年1月17日頃"}, "not one whole day"),
         ({"date": "1995-01-16T20:46:00Z"}, "not one whole day"),
-        ({"date": 34716}, "not one whole day"),
+        ({"date": 34716}, "day number"),
         ({"date": "01/02/1995"}, "ambiguous"),
         ({"date": "7年1月17日"}, "not one whole day"),
         ({"id": "a"}, "repeated from line 1"),
@@ -63,6 +63,11 @@ def test_a_file_can_be_asked_in_english(write_lines):
     path = write_lines("q.jsonl", rows)
     assert [item.text for item in load_questions(path)] == ["いつ？", "それはいつ？"]
     assert [item.text for item in load_questions(path, language="en")] == ["When?"]
+
+
+def test_a_category_is_one_group_however_it_is_typed(write_lines):
+    rows = [{"question": "?", "date": "1995-01-17", "category": c} for c in ("Sports.", "ｓports")]
+    assert {item.category for item in load_questions(write_lines("q.jsonl", rows))} == {"sports"}
 
 
 def test_a_misspelt_task_lists_the_tasks():

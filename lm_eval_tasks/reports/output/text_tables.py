@@ -11,8 +11,8 @@ from lm_eval_tasks.answers.scoring import METRICS
 from lm_eval_tasks.reports.report import Report
 
 NOTE = (
-    "Percentages, with 95% Wilson intervals. Ranks follow flexible date; a range marks a tie, which "
-    "a paired test cannot break."
+    "Percentages, with 95% Wilson intervals. Ranks follow flexible date; "
+    "a range marks a tie that a paired test cannot break."
 )
 
 
