@@ -39,7 +39,8 @@ def draw_records(records: Sequence[Mapping[str, Any]], stem: str | Path | None =
     columns = min(2, len(panels))
     rows = -(-len(panels) // columns)
     with figure_style():
-        figure = Figure(figsize=(3.9 * columns, 2.5 * rows))
+        figure = Figure(figsize=(3.9 * columns, 2.4 * rows))
+        figure.set_layout_engine("constrained", hspace=0.1, wspace=0.08)
         for number, (text, pair) in enumerate(panels, 1):
             _draw_pair(figure.add_subplot(rows, columns, number), text, pair)
     if stem is not None:
@@ -57,13 +58,15 @@ def _draw_pair(axes: Axes, text: str, pair: Mapping[str, Any]) -> None:
     for name, event, curve, colour in zip("AB", pair["events"], curves, COLOURS, strict=False):
         legend = f"{name} {event}  μ={curve.mean():.2f}, σ²={curve.var():.2g}"
         style = "-" if name == "A" else "--"
-        axes.plot(times, curve.pdf(times), style, color=colour, label=legend)
+        # Drawn to one height: as densities, a narrow curve would flatten the other.
+        peak = curve.pdf(curve.mean())
+        axes.plot(times, curve.pdf(times) / peak, style, color=colour, label=legend)
         inside = np.linspace(curve.ppf(0.05), curve.ppf(0.95), 100)
-        axes.fill_between(inside, curve.pdf(inside), color=colour, alpha=0.2, linewidth=0)
+        axes.fill_between(inside, curve.pdf(inside) / peak, color=colour, alpha=0.2, linewidth=0)
     lines = textwrap.wrap(text, _TITLE_WIDTH, max_lines=_TITLE_LINES, placeholder="…")
     verdict = f"{pair['label']}  (p = {pair['probabilities'][pair['label']]:.2f})"
     axes.set_title("\n".join([*lines, verdict]), fontsize=9)
     axes.set(xticks=[], yticks=[], xlabel="earlier  ←  order (no unit)  →  later")
-    axes.set_ylim(0, axes.get_ylim()[1] * 1.4)
+    axes.set_ylim(0, 1.4)
     axes.spines["left"].set_visible(False)
     axes.legend(loc="upper left", fontsize=8, borderaxespad=0)

@@ -93,7 +93,22 @@ def locate_events(text: str, a: Any = None, b: Any = None) -> tuple[str, list[Sp
         return text, None
     spans = [_read_span("a", a), _read_span("b", b)]
     check_spans(text, *spans)
+    _refuse_shifted(text[: spans[1][1]])
     return text, spans
+
+
+def _refuse_shifted(text: str) -> None:
+    """Editors add these without a trace, and nothing shows whether the offsets count them."""
+    if text.startswith(" "):
+        raise ValueError(
+            "the text starts with a space, which its spans may or may not count. "
+            "Remove it, and count from the first character."
+        )
+    if len(unicodedata.normalize("NFC", text)) < len(text):
+        raise ValueError(
+            "the text has decomposed characters (NFD, が as か and ゛), which its spans may count "
+            "once or twice. Save it in NFC, and count each once."
+        )
 
 
 def _read_span(name: str, value: Any) -> Span:

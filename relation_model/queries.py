@@ -44,12 +44,13 @@ def read_queries(path: Path) -> list[Numbered]:
 def predict_lines(
     predictor: Predictor, queries: Sequence[Numbered]
 ) -> Iterator[tuple[int, Outcome]]:
-    with tqdm(desc="Predicting", total=len(queries), unit="text", delay=1) as bar:
+    with tqdm(desc="Predicting", total=len(queries), unit="text", leave=False) as bar:
         for start in range(0, len(queries), _CHUNK):
             lines, chunk = zip(*queries[start : start + _CHUNK], strict=True)
             outcomes = predictor.predict_many(chunk)
-            bar.update(len(chunk))
+            bar.clear()  # The caller prints between the outcomes.
             yield from zip(lines, outcomes, strict=True)
+            bar.update(len(chunk))
 
 
 def line_record(line: int, outcome: Outcome) -> dict[str, Any]:

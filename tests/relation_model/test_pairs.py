@@ -49,6 +49,8 @@ def test_every_spelling_gives_the_same_pair(tmp_path, name, content):
         ({"b": None}, "span b is None"),
         ({"a": None, "b": None}, "needs the spans"),
         ({"label": "before"}, "not a label"),
+        ({"text": " " + TEXT}, "starts with a space"),
+        ({"text": TEXT.replace("ご", "こ\u3099")}, "decomposed"),
         ({"text": 5}, "not text"),
         ({"text": "[ENT]" + TEXT}, "marks as well as spans"),
         ({"text": "[ENT]" + TEXT, "a": None, "b": None}, "exactly two verbs"),
