@@ -7,7 +7,7 @@ from scipy.stats import chisquare
 from jpdates.errors import UserError
 from lm_eval_tasks import CATEGORIES, build_prompt, generation_settings, load_questions, read_answer
 from lm_eval_tasks.prompts import EXAMPLES
-from lm_eval_tasks.questions import shuffled
+from lm_eval_tasks.questions import fingerprint, shuffled
 from lm_eval_tasks.tasks.catalogue import task_specs
 
 
@@ -106,3 +106,17 @@ def test_the_examples_are_older_than_every_scored_event():
     japanese, english = ([read_answer(date) for _, date in EXAMPLES[key]] for key in ("ja", "en"))
     assert japanese == english
     assert all(answer.is_date and answer.year < 1995 for answer in japanese)
+
+
+def test_changed_questions_come_with_a_new_task_version():
+    assert {
+        name: (spec.version, fingerprint(load_questions(name)))
+        for name, spec in task_specs().items()
+    } == {
+        "jp_event_dates": (1, "8e0adb8a36ebe1a1"),
+        "jp_event_dates_en": (1, "f29ac5efea4420c4"),
+        "jp_event_dates_fewshot": (1, "8e0adb8a36ebe1a1"),
+        "jp_event_dates_fewshot_en": (1, "f29ac5efea4420c4"),
+        "jp_event_dates_recent": (1, "2157acbb68a7ec1c"),
+        "jp_event_dates_recent_en": (1, "7fe042657e0a6ff7"),
+    }
