@@ -134,7 +134,9 @@ def _read_entry(row: Row) -> Entry:
         raise row.error("it says fix, but nothing was changed. Edit it, or choose keep or drop.")
     question = None
     if decision in ("keep", "fix"):
-        question = parse_question(row, "", "ja")
+        # Pasting from a browser brings no-break spaces, which no one sees in a cell.
+        cells = {name: row.text(name).replace("\xa0", " ") for name in _REQUIRED}
+        question = parse_question(replace(row, values=cells), "", "ja")
         subject_en = question.question_en and question.subject_en
         question = replace(question, source=row.text("page") or None, subject_en=subject_en)
     return Entry(kind, row, row.text("id"), check[0], decision, question)

@@ -116,7 +116,11 @@ def read_page(page: Page) -> Iterator[Event | LeftOut]:
     """One result for each line but the headings, in the page's order."""
     headings: list[tuple[int, str]] = []
     parents: list[_Parent] = []
-    for line in plain_lines(page.text):
+    try:
+        lines = plain_lines(page.text)
+    except UserError as error:
+        raise UserError(f"{page.title}: {error}. Export another revision of it.") from error
+    for line in lines:
         if heading := _HEADING.fullmatch(without_gaps(line[:200])):
             level = len(heading[1])
             headings = [*(old for old in headings if old[0] < level), (level, heading[2].strip())]

@@ -10,10 +10,10 @@ _TIME = r"(?:未明|早朝|朝|昼|夕方?|夜|深夜|午前|午後|正午|\d\d?
 _SEPARATOR = rf"(?:\s*+(?:{_DASH}++|[：:、]|ー(?=\s))\s*+|\s++|$)"
 
 _START = re.compile(rf"{_DAY}(?P<remark>{_REMARK}{{0,2}}{_TIME}{{0,3}})")
-# Without the separator after it, "1月5日 - 7日に予定の…" would be a range.
+# A spaced dash also opens the text, as in "5日 - 2日、…", so only a second dash makes it a range.
 _RANGE_END = re.compile(
-    rf"\s*+(?:{_DASH}|[〜～~・、,/]|から)\s*+翌?{_DAY}{_REMARK}?(?:まで)?"
-    rf"(?=[・〜～~]\d|{_SEPARATOR})"
+    rf"(?:(?P<spaced>\s++{_DASH})|{_DASH}|\s*+(?:[〜～~・、,/]|から))\s*+翌?{_DAY}{_REMARK}?(?:まで)?"
+    rf"(?(spaced)(?=\s*+(?:{_DASH}(?!\d+日)|[：:]|$))|(?=[・〜～~]\d|{_SEPARATOR}))"
 )
 _OPEN_END = re.compile(rf"\s*+(?:[〜～~]|から)(?=\s*+(?:{_DASH}|[：:]|$))")
 _TEXT_START = re.compile(_SEPARATOR)

@@ -6,8 +6,12 @@ import mwparserfromhell
 from mwparserfromhell import nodes
 from mwparserfromhell.wikicode import Wikicode
 
+from jpdates.errors import UserError
+
 # Stands where a template that we do not know may have shown words.
 GAP = "\ufffc"
+# The parser reads on to the page's end for each bracket or tag that is never closed.
+MAX_UNCLOSED = 500
 
 COMMENT = re.compile(r"<!--.*?(?:-->|\Z)", re.DOTALL)
 # MediaWiki cuts references out before it parses, so broken markup inside one harms nothing.
@@ -19,6 +23,8 @@ _PIPED_FIRST_DAY = re.compile(r"^([*#:;]++ *+)\[\[(\d\d?月(\d\d?日))\|\3\]\]",
 _HIDDEN_LINK = re.compile(
     r"(?i:file|image|media|category|ファイル|画像|カテゴリ)\s*:|[a-z]{2,3}(?:-[a-z]+)*:"
 )
+_OPENS = re.compile(r"\{[{|]|\[\[|\[http|<(?!br|hr)[a-z]", re.IGNORECASE)
+_CLOSES = re.compile(r"\}\}|\n\|\}|\]\]?|</|<(?!br|hr)[a-z][^<>]*+(?<=/)>", re.IGNORECASE)
 _HIDDEN_TAGS = {"gallery", "imagemap", "timeline", "references", "ref", "s", "del", "rt", "rp"}
 
 # By template name: the parameters that may hold the words shown, in order of preference.
@@ -51,6 +57,8 @@ def plain_lines(wikitext: str) -> list[str]:
     """The page's lines. A citation or comment that spans several lines does not break one."""
     source = _REFERENCE.sub("", COMMENT.sub("", wikitext))
     source = _PIPED_FIRST_DAY.sub(r"\1\2", source)
+    if len(_OPENS.findall(source)) - len(_CLOSES.findall(source)) > MAX_UNCLOSED:
+        raise UserError(f"more than {MAX_UNCLOSED} brackets or tags are never closed")
     # An unpaired '' would otherwise swallow the lines up to the next one.
     text = _STYLE.sub("", _render(mwparserfromhell.parse(source, skip_style_tags=True)))
     lines = [line.strip() for line in _SPACES.sub(" ", text).split("\n")]

@@ -87,7 +87,9 @@ def test_decisions_survive_a_rebuild_and_the_sheet_is_untouched(sheet, build, mo
 
 
 def test_a_sheet_as_people_leave_it(sheet, jpdates, out, subjects):
-    fill(sheet, DECISIONS | {2: {"decision": "keep", "date": datetime.datetime(2011, 1, 1)}})
+    pasted = table(sheet)[0]["question_en"].replace(" ", "\xa0")
+    first = {"decision": "keep", "date": datetime.datetime(2011, 1, 1), "question_en": pasted}
+    fill(sheet, DECISIONS | {2: first})
     book = load_workbook(sheet)
     tab = book["questions"]
     rows = list(tab.values)[:-1]  # A deleted row is an undecided one.

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from dataset_builder.wikipedia.events import Event, read_page
 from dataset_builder.wikipedia.export import Page
 from dataset_builder.wikipedia.markup import GAP, plain_lines
+from jpdates.errors import UserError
 from tests.dataset_builder.exports import export_xml, page_xml
 
 PAGE = (Path(__file__).parent / "year_page.wiki").read_text(encoding="utf-8")
@@ -73,6 +74,10 @@ def test_dates_and_separators(date, space, separator):
         ("1月5日〜 - 甲", "01-05+ 甲"),
         ("1月5日 - 7日間の会期で開幕", "01-05 7日間の会期で開幕"),
         ("1月5日 - 1月7日に予定の式を中止", "01-05 1月7日に予定の式を中止"),
+        ("1月26日 - 1月15日〜24日の大雪に命名", "01-26 1月15日〜24日の大雪に命名"),
+        ("1月26日 - 15日-24日の大雪に命名", "01-26 15日-24日の大雪に命名"),
+        ("1月26日 - 1月15日、甲が起きたと判明", "01-26 1月15日、甲が起きたと判明"),
+        ("1月5日 - 7日 : 甲", "01-05+ 甲"),
         ("[[2月1日|1日]] - 甲", "02-01 甲"),
         ("[[2011年]][[1月5日]] - 甲", "01-05 甲"),
         ("1月5日（現地時間） - 甲", "01-05 （現地時間） 甲"),
@@ -144,6 +149,13 @@ def test_fiction_and_plans_are_no_events():
         "01-05 甲",
         "still to come when the page was saved",
     ]
+
+
+@pytest.mark.parametrize("opening", ["{{a|", "[[a|", "<a ", "<ref>", "[http://a ", "{|\n"])
+def test_a_page_that_would_take_minutes_to_parse_is_refused(opening):
+    with pytest.raises(UserError, match="2011年の日本: more than 500"):
+        read(opening * 100_000)
+    assert read("* 5日 - [[甲]]<br>{{lang|en|乙}}<hr />" * 600)
 
 
 PIECES = ["\n* ", "\n** ", "1月5日", "9日", " - ", "〜", "甲", "が", "[[", "]]", "{{", "}}", "|"]
