@@ -1,2 +1,10 @@
+from .ablation.result import Sweep as Sweep
+from .ablation.sweep import ablate as ablate
+from .logit_lens.experiment import lens as lens
+from .logit_lens.result import Lens as Lens
 from .model import ProbedModel as ProbedModel
 from .model import load as load
+from .patching.experiment import patch as patch
+from .patching.study import Study as Study
+from .patching.trace import Trace as Trace
+from .saved import load_result as load_result

@@ -21,6 +21,14 @@ def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
         raise UserError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
 
 
+def accuracy_to_screen_by(only_correct: bool | str | None) -> str | None:
+    if not only_correct or only_correct == "none":
+        return None
+    metric = "date" if only_correct is True else only_correct
+    check_choice("only_correct", metric, ACCURACIES)
+    return metric
+
+
 def check_at_least_one(**counts: int | None) -> None:
     for name, count in counts.items():
         if count is not None and count < 1:

@@ -12,6 +12,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from jpdates.errors import UserError, require_extra
+from jpdates.versions import package_versions
 from probing.backends.architecture import Architecture
 from probing.backends.base import Backend
 from probing.choices import BACKENDS, DTYPES, check_choice
@@ -61,7 +62,25 @@ class ProbedModel:
         budget = _budget(self.hf_model, self.backend.architecture, memory_gb)
         return (Engine if self.slow_because else SharedEngine)(self.backend, budget)
 
-    def fingerprint(self) -> str:
+    def plain_engine(self, memory_gb: float | None = None) -> Engine:
+        """An engine on the plain Transformers model, whose arithmetic is lm-eval's."""
+        architecture = self.backend.architecture
+        budget = _budget(self.hf_model, architecture, memory_gb)
+        return Engine(Backend(self.hf_model, architecture), budget)
+
+    def settings(self) -> dict[str, Any]:
+        """What a result records about the model."""
+        return {
+            "model": self.name,
+            "weights_fingerprint": self._fingerprint(),
+            "n_layers": self.n_layers,
+            "dtype": self.dtype,
+            "device": self.hf_model.device.type,
+            "backend": self.backend_name,
+            "versions": package_versions("torch", "transformers", self.backend_name),
+        }
+
+    def _fingerprint(self) -> str:
         """Tells checkpoints of one name apart, from a sample of every weight."""
         digest = hashlib.sha256()
         for weight in self.hf_model.parameters():

@@ -8,8 +8,9 @@ from torch import Tensor
 from jpdates.errors import UserError
 from probing.backends.base import Backend
 from probing.edits import INTACT, Edit, Point, Variant
-from probing.engine.base import Engine, Prompt, Scored, Tokens, score_targets
+from probing.engine.base import Engine, Prompt, Scored, Tokens
 from probing.engine.budget import Budget
+from probing.engine.logits import score_targets
 from probing.engine.packed_pass import CannotShareError
 from probing.engine.shared import SharedEngine
 
@@ -59,12 +60,12 @@ def why_work_cannot_be_shared(
 def _difference(
     engine: Engine, reference: Engine, tokens: Tokens, variants: list[Variant]
 ) -> str | None:
-    (scores,) = engine.score([Scored(tokens, N_SCORED)], variants)
+    (scores,) = engine.score([Scored(tokens, range(N_TOKENS - N_SCORED, N_TOKENS))], variants)
     (answers,) = engine.generate([Prompt(tokens, N_GENERATED, lambda _: False)], variants)
     for variant, log_prob, answer in zip(variants, scores.log_prob, answers, strict=True):
         logits = reference.logits([*tokens, *answer[:-1]], N_SCORED + N_GENERATED, variant)
         tolerance = _tolerance(logits)
-        expected = score_targets(logits, [*tokens[-N_SCORED:], *answer]).log_prob
+        expected = score_targets([logits], [*tokens[-N_SCORED:], *answer]).log_prob
         error = (log_prob - expected[:N_SCORED]).abs().mean()
         if not error <= tolerance:
             return f"its log-probabilities differ from the plain model's by {error:.2g}"

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from jpdates.errors import UserError
 from probing.edits import Point
@@ -79,6 +79,16 @@ class Architecture:
         """How many tokens each layer's attention reaches, where that is limited."""
         window = self._setting("sliding_window")
         return [window if kind == "sliding_attention" else None for kind in self.layer_types]
+
+    def finish_logits(self, logits: Tensor) -> Tensor:
+        """What Cohere, Granite and Gemma 2 do to the head's output."""
+        if scale := self._setting("logit_scale"):
+            logits = logits * scale
+        if divisor := self._setting("logits_scaling"):
+            logits = logits / divisor
+        if cap := self._setting("final_logit_softcapping"):
+            logits = (logits / cap).tanh_() * cap
+        return logits
 
     def _setting(self, name: str) -> Any:
         return getattr(self.config, name, None)

@@ -13,27 +13,33 @@ from probing.backends.base import Backend
 from probing.edits import INTACT, Hook, Point, Variant
 from probing.engine.budget import Budget
 from probing.engine.kernels import fast_products
+from probing.engine.logits import Scores, compute_logits, score_targets, stack_scores
 
 Tokens = Sequence[int]
 Progress = Callable[[float], object]
 """Told how many more of the given sequences are done, in fractions."""
 
 PLAIN_BATCH_SIZE = 32
-SCORED_AT_ONCE = 16  # Rows of logits, few enough to stay in the processor's cache.
 
 
 class Scored(NamedTuple):
-    """A sequence whose last `n_targets` tokens are scored."""
+    """A sequence, and the rising positions of the tokens in it that are scored."""
 
     tokens: Tokens
-    n_targets: int
+    targets: Sequence[int]
 
+    @property
+    def inputs(self) -> Tokens:
+        return self.tokens[: self.targets[-1]]
 
-class Scores(NamedTuple):
-    """Each [variant, target]. Rank 1 is the model's first choice."""
+    @property
+    def reads(self) -> list[int]:
+        """The positions whose logits predict the targets."""
+        return [target - 1 for target in self.targets]
 
-    log_prob: Tensor
-    rank: Tensor
+    @property
+    def target_tokens(self) -> list[int]:
+        return [self.tokens[target] for target in self.targets]
 
 
 @dataclass(frozen=True)
@@ -85,19 +91,19 @@ class Engine:
         corruption: Variant = INTACT,
         progress: Progress = no_progress,
     ) -> list[Scores]:
-        """Scores each sequence under each variant.
+        """For each sequence, its scores as [variant, target].
 
         `corruption` edits the first block's input in every run, before the variant does.
         """
         results = []
-        for tokens, n_targets in sequences:
-            self.budget.check_length(len(tokens), n_targets)
-            rows = [
-                score_targets(
-                    self.logits(tokens[:-1], n_targets, corruption + variant), tokens[-n_targets:]
-                )
-                for variant in variants
-            ]
+        for sequence in sequences:
+            inputs, reads = sequence.inputs, sequence.reads
+            self.budget.check_length(len(inputs), len(inputs) - reads[0])
+            rows = []
+            for variant in variants:
+                logits = self.logits(inputs, len(inputs) - reads[0], corruption + variant)
+                chosen = logits[[read - reads[0] for read in reads]]
+                rows.append(score_targets([chosen], sequence.target_tokens))
             results.append(stack_scores(rows))
             progress(1)
         return results
@@ -125,6 +131,10 @@ class Engine:
                 progress(len(batch) / len(variants))
             answers += [list(row) for row in zip(*columns, strict=True)]
         return answers
+
+    def head(self, states: Tensor) -> Iterator[Tensor]:
+        """The logits of final states, some rows at a time. Use it while `running`."""
+        return compute_logits(self.backend, states, self.budget.logit_bytes)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -166,23 +176,6 @@ class Engine:
                     if prompts[row].is_complete(answers[row]):
                         live.remove(row)
         return list(answers)
-
-
-def score_targets(logits: Tensor, targets: Tokens) -> Scores:
-    """The log-probability and rank of one target for each row of `logits`."""
-    columns = torch.tensor(targets, device=logits.device)[:, None]
-    log_probs, ranks = [], []
-    for rows, column in zip(
-        logits.split(SCORED_AT_ONCE), columns.split(SCORED_AT_ONCE), strict=True
-    ):
-        rows = rows.float()
-        log_probs.append(rows.log_softmax(-1).gather(1, column)[:, 0])
-        ranks.append(rows.sub(rows.gather(1, column)).gt_(0).sum(-1).long() + 1)
-    return Scores(torch.cat(log_probs).cpu(), torch.cat(ranks).cpu())
-
-
-def stack_scores(rows: Sequence[Scores]) -> Scores:
-    return Scores(*(torch.stack(column) for column in zip(*rows, strict=True)))
 
 
 def _hooks(variant: Variant) -> dict[Point, Hook]:

@@ -12,7 +12,7 @@ from probing.backends.architecture import Architecture
 GIGABYTE = 2**30
 CPU_GIGABYTES = 4.0
 SHARE_OF_SPARE_GPU = 0.7
-CACHE_SHARE, PASS_SHARE, RECORD_SHARE = 0.6, 0.25, 0.15
+CACHE_SHARE, PASS_SHARE, RECORD_SHARE = 0.6, 0.2, 0.2  # Logits take half of the last.
 MAX_SLOTS = 2**18  # More tokens than any batch here can use.
 
 
@@ -37,6 +37,10 @@ class Budget:
     def pass_bytes(self) -> int:
         return int(PASS_SHARE * self.gigabytes * GIGABYTE)
 
+    @property
+    def logit_bytes(self) -> int:
+        return int(RECORD_SHARE * self.gigabytes * GIGABYTE) // 2
+
     def pass_cost(self, n_tokens: int, context: int, n_logits: int) -> int:
         """An upper estimate of the bytes that these tokens hold at once in a forward pass."""
         model = self.architecture
@@ -58,7 +62,7 @@ class Budget:
     def check_record(self, length: int, n_points: int) -> None:
         self.check_length(length, 1)
         recorded = length * n_points * self.architecture.width * self.item_bytes
-        self._require(recorded / RECORD_SHARE, length)
+        self._require(2 * recorded / RECORD_SHARE, length)
 
     def _require(self, needed: float, length: int) -> None:
         if needed > self.gigabytes * GIGABYTE:

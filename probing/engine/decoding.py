@@ -9,11 +9,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from torch import Tensor
 
 from probing.edits import Variant
-from probing.engine.attention import Slots
 from probing.engine.base import Progress, Prompt, Tokens
+from probing.engine.logits import best_tokens
 from probing.engine.packed_pass import PackedPass, Segment
+from probing.engine.pool import Slots
 from probing.engine.prefill import Prefill, Text
 
 LIVE_ROWS = {"cpu": 768}
@@ -59,7 +61,7 @@ class Decoder:
         longest = max(len(prompt.tokens) + prompt.max_new_tokens for prompt in self.prompts)
         most_rows = min(
             LIVE_ROWS.get(engine.device.type, LIVE_ROWS_ELSEWHERE),
-            engine.budget.pass_bytes // engine.budget.pass_cost(1, longest, 1),
+            engine.budget.pass_bytes // engine.budget.pass_cost(1, longest, 0),
         )
         admitted: list[int] = []
         n_rows, n_free = len(self._rows), self.prefill.pool.n_free
@@ -71,14 +73,14 @@ class Decoder:
                 break
             admitted.append(waiting.popleft())
             n_rows += n_variants
-        texts = [Text(self.prompts[prompt].tokens, 1) for prompt in admitted]
-        for runs, logits in self.prefill.read(texts, keep=True):
+        texts = [last_token_of(self.prompts[prompt]) for prompt in admitted]
+        for runs, states in self.prefill.read(texts, keep=True):
             rows = []
             for text, variant, segment in runs:
                 room = np.empty(self.prompts[admitted[text]].max_new_tokens, dtype=np.int64)
                 context = np.concatenate([segment.context, room])
                 rows.append(_Row(admitted[text], variant, context, len(segment.context)))
-            self._rows += self._extend(rows, logits.argmax(-1).tolist())
+            self._rows += self._extend(rows, states)
 
     def _step(self) -> None:
         pool, engine = self.prefill.pool, self.prefill.engine
@@ -88,18 +90,21 @@ class Decoder:
             row.context[row.length] = slot
             row.length += 1
             edits = self.prefill.variants[row.variant]
-            segments.append(Segment(row.answer[-1:], row.context[: row.length], edits, 1))
+            context = row.context[: row.length]
+            segments.append(Segment(row.answer[-1:], context, edits, [row.length - 1]))
             alike[row.prompt, row.answer].append(segments[-1])
         for group in alike.values():
             leader = max(group, key=lambda segment: _intact_until(segment.edits))
             for segment in group:
                 segment.source = None if segment is leader else leader
         with engine.running():
-            logits = PackedPass(engine.backend, pool, segments, keep=True).run()
-        self._rows = self._extend(self._rows, logits.argmax(-1).tolist())
+            states = PackedPass(engine.backend, pool, segments, keep=True).run()
+        self._rows = self._extend(self._rows, states)
 
-    def _extend(self, rows: list[_Row], tokens: list[int]) -> list[_Row]:
-        """Appends each row's token, and returns the rows that go on."""
+    def _extend(self, rows: list[_Row], states: Tensor) -> list[_Row]:
+        """Appends each row's next token, and returns the rows that go on."""
+        with self.prefill.engine.running():
+            tokens = best_tokens(self.prefill.engine.head(states))
         live = []
         is_complete: dict[tuple[int, Tokens], bool] = {}
         n_done = len(self._answers)
@@ -118,6 +123,10 @@ class Decoder:
 
     def _release(self, row: _Row) -> None:
         self.prefill.pool.give_back(row.context[self.prefill.n_common : row.length])
+
+
+def last_token_of(prompt: Prompt) -> Text:
+    return Text(prompt.tokens, [len(prompt.tokens) - 1])
 
 
 def _intact_until(variant: Variant) -> tuple[float, int]:

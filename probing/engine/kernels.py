@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+RUN_STEP = 8
+
 
 def fast_products(model: Any) -> AbstractContextManager[Any]:
     """On x86 processors, sends float32 linear layers to oneDNN, which PyTorch ships.
@@ -24,7 +26,7 @@ def fast_products(model: Any) -> AbstractContextManager[Any]:
 
 def padded_size(size: int) -> int:
     """Rounds up to one of a few sizes, as oneDNN compiles a kernel for each new shape."""
-    step = max(8, 1 << max(0, size.bit_length() - 5))
+    step = max(RUN_STEP, 1 << max(0, size.bit_length() - 5))
     return max(step, -(-size // step) * step)
 
 

@@ -22,8 +22,9 @@ from transformers import AttentionInterface
 
 from probing.backends.base import Backend
 from probing.edits import Hook, Point, Variant
-from probing.engine.attention import KeyValuePool, PackedAttention, Slots
+from probing.engine.attention import LayerRules, PackedAttention
 from probing.engine.kernels import padded_size
+from probing.engine.pool import KeyValuePool, Slots
 
 ATTENTION_NAME = "jpdates_packed"
 HARMLESS_ARGUMENTS = ("position_ids", "cache_position")
@@ -37,6 +38,7 @@ class CannotShareError(Exception):
 class Segment:
     """New tokens of one run. `context` has a slot for each of its tokens so far, these included.
 
+    `reads` are the positions whose final states are wanted.
     `source` has the same tokens at the same positions, has no source itself, and is no different
     from this run up to this run's first edit.
     """
@@ -44,7 +46,7 @@ class Segment:
     tokens: Sequence[int]
     context: Slots
     edits: Variant
-    n_logits: int
+    reads: Sequence[int]
     source: "Segment | None" = None
 
     @property
@@ -72,11 +74,11 @@ class PackedPass:
         self.backend, self.pool, self.keep = backend, pool, keep
         self.n_layers = backend.architecture.n_layers
         self.windows = backend.architecture.windows
-        ordered = sorted(segments, key=lambda s: (s.first_layer, s.source is not None))
+        ordered = sorted(segments, key=lambda s: (s.first_layer, s.source is not None, s.begin))
         self.attention = PackedAttention(
-            pool, [s.context for s in ordered], [len(s.tokens) for s in ordered]
+            [s.context for s in ordered], [len(s.tokens) for s in ordered]
         )
-        ends = self.attention.offsets.tolist()
+        ends = self.attention.offsets
         offset = dict(zip(ordered, ends, strict=False))
         first_layers = [segment.first_layer for segment in ordered]
         self.n_runs = [bisect_right(first_layers, layer) for layer in range(self.n_layers + 1)]
@@ -93,31 +95,26 @@ class PackedPass:
             shift = offset[segment] - begin
             for edit in segment.edits:
                 edited, values = edit.within(begin, end)
-                joining = segment.source is not None and edit.point.order <= (
-                    segment.first_layer,
-                    0,
-                )
+                is_early = edit.point.order <= Point(segment.first_layer, "resid").order
+                joining = is_early and segment.source is not None
                 indices = range(edited.start + shift, edited.stop + shift)
                 self.edits[edit.point, joining].append((indices, values))
         self.sources = torch.tensor(sources)
         self.slots = torch.as_tensor(np.concatenate([segment.slots for segment in ordered]))
         self.n_roots = sum(len(s.tokens) for s in ordered if s.source is None)
-        self.read = [
-            offset[s] + len(s.tokens) - back for s in segments for back in range(s.n_logits, 0, -1)
-        ]
+        self.read = [offset[s] + read - s.begin for s in segments for read in s.reads]
         self.inputs = {
             "input_ids": self._padded([token for s in ordered for token in s.tokens])[None],
             "position_ids": self._padded(positions)[None],
-            "logits_to_keep": self._padded(self.read).cpu(),
             "use_cache": False,
         }
         self._layer = -1
         self._n_attended = 0
         self._n_joined = self.n_roots
-        self._block_input = self._attention_output = torch.empty(0)
+        self._block_input = self._attention_output = self._final = torch.empty(0)
 
     def run(self) -> Tensor:
-        """[logit row, vocabulary]: each segment's last `n_logits`, in the order given."""
+        """The output head's input at the segments' `reads`, in the order given: [read, width]."""
         hooks: dict[Point, Hook] = {
             point: partial(self._edit, point) for point, joining in self.edits if not joining
         }
@@ -126,12 +123,10 @@ class PackedPass:
             if (Point(layer, "mlp"), True) in self.edits:
                 hooks[Point(layer, "attn")] = partial(self._keep_attention, layer)
         with self._installed():
-            logits: Tensor = self.backend.forward(self.inputs, hooks).logits
+            self.backend.forward(self.inputs, hooks)
         if self._n_attended != self.n_layers:
             raise CannotShareError("its blocks do not each call Transformers' attention once")
-        if logits.shape[1] != padded_size(len(self.read)):
-            raise CannotShareError("it cannot compute logits at chosen positions")
-        return logits[0, : len(self.read)]
+        return self._final
 
     def _padded(self, values: list[int]) -> Tensor:
         padding = [0] * (padded_size(len(values)) - len(values))
@@ -187,6 +182,11 @@ class PackedPass:
 
         return (*args[:1], *cut(args[1:])), {name: cut(value) for name, value in kwargs.items()}
 
+    def _before_head(self, head: Any, args: Any) -> Any:
+        """Takes the states away from the head, whose logits would be too many to hold at once."""
+        self._final = args[0][0, self.read]
+        return (args[0][:, :0], *args[1:])
+
     def attend(self, query: Tensor, key: Tensor, value: Tensor, options: dict[str, Any]) -> Tensor:
         """Takes [1, head, token, size] and returns [1, token, head, size], as Transformers does."""
         for name, option in options.items():
@@ -200,10 +200,13 @@ class PackedPass:
         if self.keep and count < len(slots):
             waiting = self.sources[count:].to(key.device)
             self.pool.store(layer, slots[count:], key[waiting], value[waiting])
-        window = options.get("sliding_window", self.windows[layer])
-        scaling, softcap = options.get("scaling"), options.get("softcap")
-        runs = self.n_runs[layer]
-        return self.attention.attend(layer, query, key, value, runs, window, scaling, softcap)[None]
+        rules = LayerRules(
+            options.get("sliding_window", self.windows[layer]),
+            options.get("scaling") or query.shape[-1] ** -0.5,
+            options.get("softcap"),
+        )
+        keys, values = self.pool.layers[layer]
+        return self.attention.attend(query, keys, values, self.n_runs[layer], rules)[None]
 
     @contextmanager
     def _installed(self) -> Iterator[None]:
@@ -214,6 +217,8 @@ class PackedPass:
             stack.callback(setattr, config, "_attn_implementation", config._attn_implementation)
             config._attn_implementation = ATTENTION_NAME
             stack.enter_context(self.backend.transformers_attention())
+            head = self.backend.module.get_output_embeddings()
+            stack.enter_context(head.register_forward_pre_hook(self._before_head))
             for layer, block in enumerate(blocks):
                 before = partial(self._before_block, layer)
                 stack.enter_context(block.register_forward_pre_hook(before, with_kwargs=True))

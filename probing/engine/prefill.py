@@ -8,20 +8,20 @@ import numpy as np
 from torch import Tensor
 
 from probing.edits import INTACT, Variant, first_position
-from probing.engine.attention import KeyValuePool, Slots
 from probing.engine.base import Engine, Tokens
 from probing.engine.packed_pass import PackedPass, Segment
+from probing.engine.pool import KeyValuePool, Slots
 
 # Larger passes gain nothing on a CPU, where their activations fall out of its cache.
-PASS_TOKENS = {"cpu": 2048}
+PASS_TOKENS = {"cpu": 1536}
 PASS_TOKENS_ELSEWHERE = 16384
 
 
 class Text(NamedTuple):
-    """Tokens to read, with logits wanted at the last `n_logits` of them."""
+    """Tokens to read, and the rising positions whose final states are wanted."""
 
     tokens: Tokens
-    n_logits: int
+    reads: Sequence[int]
 
 
 class Run(NamedTuple):
@@ -49,7 +49,7 @@ class Prefill:
             return
         variants = list(dict.fromkeys([INTACT, *filter(edits_everywhere, self.variants)]))
         reader = Prefill(self.engine, self.pool, variants, self.corruption)
-        for runs, _ in reader.read([Text(tokens, 0)], keep=True):
+        for runs, _ in reader.read([Text(tokens, ())], keep=True):
             self._starts |= {variants[run.variant]: run.segment.context for run in runs}
 
     def release(self) -> None:
@@ -57,12 +57,12 @@ class Prefill:
             self.pool.give_back(slots)
 
     def read(self, texts: Sequence[Text], keep: bool) -> Iterator[tuple[list[Run], Tensor]]:
-        """Yields each pass's runs and their logits. With `keep`, the caller owns the runs' slots."""
+        """Yields each pass's runs and final states. With `keep`, the runs keep their slots."""
         budget = self.engine.budget
         limit = PASS_TOKENS.get(self.engine.device.type, PASS_TOKENS_ELSEWHERE)
         planned: dict[int, list[int]] = {}
         n_tokens = cost = 0
-        for index, (tokens, n_logits) in enumerate(texts):
+        for index, (tokens, _) in enumerate(texts):
             whole = len(tokens) - self.n_common
             # A pass that ends with its text saves running that text's intact run twice.
             if planned and n_tokens + whole * len(self.variants) > limit:
@@ -73,13 +73,13 @@ class Prefill:
                 size = own + whole * (index not in planned)
                 if planned and (
                     n_tokens + size > min(2 * limit, self.pool.n_free)
-                    or cost + budget.pass_cost(size, len(tokens), n_logits) > budget.pass_bytes
+                    or cost + budget.pass_cost(size, len(tokens), 0) > budget.pass_bytes
                 ):
                     yield self._run(texts, planned, keep)
                     planned, n_tokens, cost, size = {}, 0, 0, own + whole
                 planned.setdefault(index, []).append(number)
                 n_tokens += size
-                cost += budget.pass_cost(size, len(tokens), n_logits)
+                cost += budget.pass_cost(size, len(tokens), 0)
         if planned:
             yield self._run(texts, planned, keep)
 
@@ -91,31 +91,36 @@ class Prefill:
     ) -> tuple[list[Run], Tensor]:
         runs, scaffolds = [], []
         for index, numbers in planned.items():
-            tokens, n_logits = texts[index]
-            intact = self._segment(tokens, self._starts[INTACT], self.corruption, 0, None)
+            tokens, reads = texts[index]
+            intact = self._segment(tokens, self._starts[INTACT], self.corruption, (), None)
             for number in numbers:
                 if variant := self.variants[number]:
                     past = intact.context[: self._begin(variant)]
                     if self.n_common and edits_everywhere(variant):
                         past = self._starts[variant]
-                    segment = self._segment(tokens, past, variant, n_logits, intact)
+                    segment = self._segment(tokens, past, variant, reads, intact)
                 else:
-                    segment, intact.n_logits = intact, n_logits
+                    segment, intact.reads = intact, reads
                 runs.append(Run(index, number, segment))
             if all(self.variants[number] for number in numbers):
                 scaffolds.append(intact)
         segments = [run.segment for run in runs] + scaffolds
         with self.engine.running():
-            logits = PackedPass(self.engine.backend, self.pool, segments, keep).run()
+            states = PackedPass(self.engine.backend, self.pool, segments, keep).run()
         for segment in scaffolds if keep else segments:
             self.pool.give_back(segment.slots)
-        return runs, logits
+        return runs, states
 
     def _segment(
-        self, tokens: Tokens, past: Slots, edits: Variant, n_logits: int, source: Segment | None
+        self,
+        tokens: Tokens,
+        past: Slots,
+        edits: Variant,
+        reads: Sequence[int],
+        source: Segment | None,
     ) -> Segment:
         context = np.concatenate([past, self.pool.take(len(tokens) - len(past))])
-        return Segment(tokens[len(past) :], context, edits, n_logits, source)
+        return Segment(tokens[len(past) :], context, edits, reads, source)
 
 
 def edits_everywhere(variant: Variant) -> bool:
@@ -123,8 +128,8 @@ def edits_everywhere(variant: Variant) -> bool:
 
 
 def common_start(texts: Sequence[Text], variants: Sequence[Variant]) -> Tokens:
-    """The longest start that all texts share, before any logit or any edit of single tokens."""
-    limits = [len(tokens) - n_logits for tokens, n_logits in texts]
+    """The longest start that all texts share, before any read or any edit of single tokens."""
+    limits = [text.reads[0] for text in texts]
     limits += [first_position(v) for v in variants if v and not edits_everywhere(v)]
     first = texts[0].tokens[: min(limits)]
     differing = (i for i, token in enumerate(first) if any(t.tokens[i] != token for t in texts))

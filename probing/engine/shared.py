@@ -5,25 +5,16 @@ from functools import partial
 
 from probing.backends.base import Backend
 from probing.edits import INTACT, Variant
-from probing.engine.attention import KeyValuePool
-from probing.engine.base import (
-    Engine,
-    Progress,
-    Prompt,
-    Scored,
-    Scores,
-    Tokens,
-    no_progress,
-    score_targets,
-    stack_scores,
-)
+from probing.engine.base import Engine, Progress, Prompt, Scored, Tokens, no_progress
 from probing.engine.budget import Budget
-from probing.engine.decoding import Decoder
+from probing.engine.decoding import Decoder, last_token_of
+from probing.engine.logits import Scores, score_targets, stack_scores
+from probing.engine.pool import KeyValuePool
 from probing.engine.prefill import Prefill, Text, common_start, edits_everywhere
 
 
 class SharedEngine(Engine):
-    """Variants must differ from each other, and edit no token after the first scored one."""
+    """A variant's first edit must be no later than the first position that is read."""
 
     def __init__(self, backend: Backend, budget: Budget) -> None:
         super().__init__(backend, budget)
@@ -36,9 +27,9 @@ class SharedEngine(Engine):
         corruption: Variant = INTACT,
         progress: Progress = no_progress,
     ) -> list[Scores]:
-        texts = [Text(tokens[:-1], n_targets) for tokens, n_targets in sequences]
+        texts = [Text(sequence.inputs, sequence.reads) for sequence in sequences]
         longest = max(len(sequence.tokens) for sequence in sequences)
-        self.budget.check_length(longest, max(text.n_logits for text in texts))
+        self.budget.check_length(longest, 0)
         start = common_start(texts, variants)
         # Half of the cache may hold the variants' common starts.
         size = (self.pool.capacity - 2 * longest) // max(1, 2 * len(start))
@@ -46,15 +37,12 @@ class SharedEngine(Engine):
             size = len(variants)
         rows: list[list[Scores]] = [[] for _ in sequences]
         for prefill in self._in_groups(variants, size, start, corruption):
-            for runs, logits in prefill.read(texts, keep=False):
-                counts = [run.segment.n_logits for run in runs]
-                targets = [
-                    token
-                    for run, count in zip(runs, counts, strict=True)
-                    for token in sequences[run.text].tokens[-count:]
-                ]
-                log_probs, ranks = (part.split(counts) for part in score_targets(logits, targets))
-                del logits  # Or it would outlive the next pass.
+            for runs, states in prefill.read(texts, keep=False):
+                targets = [token for run in runs for token in sequences[run.text].target_tokens]
+                with self.running():
+                    scores = score_targets(self.head(states), targets)
+                counts = [len(run.segment.reads) for run in runs]
+                log_probs, ranks = (part.split(counts) for part in scores)
                 for run, log_prob, rank in zip(runs, log_probs, ranks, strict=True):
                     rows[run.text].append(Scores(log_prob, rank))
                 progress(len(runs) / len(variants))
@@ -67,12 +55,12 @@ class SharedEngine(Engine):
         progress: Progress = no_progress,
     ) -> list[list[Tokens]]:
         longest = max(len(prompt.tokens) + prompt.max_new_tokens for prompt in prompts)
-        self.budget.check_length(longest, 1)
-        start = common_start([Text(prompt.tokens, 1) for prompt in prompts], variants)
+        self.budget.check_length(longest, 0)
+        start = common_start([last_token_of(prompt) for prompt in prompts], variants)
         # One prompt must always be able to finish under every variant of a group.
         size = min(
             self.pool.capacity // longest - 1,
-            self.budget.pass_bytes // self.budget.pass_cost(1, longest, 1),
+            self.budget.pass_bytes // self.budget.pass_cost(1, longest, 0),
         )
         answers: list[list[Tokens]] = [[] for _ in prompts]
         for prefill in self._in_groups(variants, size, start, INTACT):

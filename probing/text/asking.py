@@ -1,5 +1,6 @@
 """Asks a question exactly as lm-eval's `hf` backend does, and scores the answer."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -45,12 +46,14 @@ class Asker:
     """`max_new_tokens` and `stop` default to those of each question's task."""
 
     model: ProbedModel
+    questions: Sequence[Question]
     chat_template: bool = True
     rule: str = SCORING_RULES[0]
     max_new_tokens: int | None = None
     stop: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
+        _check_questions(self.questions)
         check_choice("rule", self.rule, SCORING_RULES)
         check_at_least_one(max_new_tokens=self.max_new_tokens)
 
@@ -112,3 +115,13 @@ class Asker:
             )
         ends = config.eos_token_id
         return {self.model.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
+
+
+def _check_questions(questions: Sequence[Question]) -> None:
+    if not all(isinstance(question, Question) for question in questions):
+        raise UserError("Give a list of questions, such as lm_eval_tasks.load_questions(TASK).")
+    if not questions:
+        raise UserError("There are no questions to probe.")
+    (commonest, times), *_ = Counter(question.id for question in questions).most_common(1)
+    if times > 1:
+        raise UserError(f"The id {commonest!r} is given {times} times. Give each question its own.")

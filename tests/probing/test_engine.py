@@ -48,7 +48,8 @@ def test_shared_work_gives_the_tokens_and_scores_of_plain_hooks(architecture, ba
     assert len({tuple(answer) for answer in expected[0]}) > 4
     assert model.engine().generate(prompts(PROMPTS), VARIANTS) == expected
 
-    scores = model.engine().score([Scored(tokens, 4) for tokens in PROMPTS], VARIANTS)
+    sequences = [Scored(tokens, range(len(tokens) - 4, len(tokens))) for tokens in PROMPTS]
+    scores = model.engine().score(sequences, VARIANTS)
     plain = tiny.plain(architecture)
     for number, (layers, site) in enumerate(ABLATIONS):
         with tiny.zeroed(plain, layers, site):
@@ -67,7 +68,7 @@ def test_a_model_that_cannot_share_work_is_slower_and_still_right(architecture, 
     assert model.engine().generate(prompts(PROMPTS), VARIANTS) == expected_answers(architecture)
 
 
-@pytest.mark.parametrize("memory_gb", [0.001, 0.002, 0.004])
+@pytest.mark.parametrize("memory_gb", [0.0015, 0.003])
 def test_a_small_budget_changes_no_token(memory_gb):
     engine = tiny.probed().engine(memory_gb)
     assert engine.generate(prompts(PROMPTS), VARIANTS) == expected_answers("llama")
@@ -113,7 +114,7 @@ def test_any_prompts_and_variants_agree_with_the_plain_engine(token_lists, varia
 def test_ranks_count_from_one():
     tokens = PROMPTS[0]
     order = tiny.plain("llama")(torch.tensor([tokens])).logits[0, -1].argsort(descending=True)
-    sequences = [Scored([*tokens, int(order[place])], 1) for place in (0, 6)]
+    sequences = [Scored([*tokens, int(order[place])], [len(tokens)]) for place in (0, 6)]
     assert [s.rank.item() for s in tiny.probed().engine().score(sequences, [INTACT])] == [1, 7]
 
 

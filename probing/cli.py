@@ -1,0 +1,202 @@
+"""`jpdates probe`."""
+
+import re
+from collections.abc import Callable
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import probing
+from jpdates.errors import UserError
+from probing import choices
+
+if TYPE_CHECKING:
+    from lm_eval_tasks import Question
+
+DEFAULT_TASK = "jp_event_dates"
+LOAD_OPTIONS = ("backend", "dtype", "device", "device_map", "revision")
+POSITIVE = click.IntRange(min=1)
+
+Decorator = Callable[[Any], Any]
+
+
+def _choice(name: str, values: tuple[str, ...], help: str) -> Decorator:
+    return click.option(name, type=click.Choice(values), default=values[0], help=help)
+
+
+def _only_correct(default: str) -> Decorator:
+    return click.option(
+        "--only-correct",
+        type=click.Choice([*choices.ACCURACIES, "none"]),
+        is_flag=False,
+        flag_value="date",
+        default=default,
+        help="Keep only the questions that the model answers right by this metric.",
+    )
+
+
+SHARED_OPTIONS = [
+    click.argument("model"),
+    click.option("--task", help=f"A benchmark task.  [default: {DEFAULT_TASK}]"),
+    click.option("--questions", type=click.Path(path_type=Path), help="Or your own file."),
+    click.option("--language", type=click.Choice(["ja", "en"]), help="With --questions."),
+    click.option("--limit", type=POSITIVE, help="Use only the first N questions."),
+    click.option(
+        "--out",
+        required=True,
+        type=click.Path(file_okay=False, path_type=Path),
+        help="The folder for the result. A killed run resumes from it.",
+    ),
+    _choice("--backend", choices.BACKENDS, "The library that applies the edits."),
+    click.option(
+        "--dtype",
+        type=click.Choice(choices.DTYPES),
+        help="[default: float32 on a CPU, the checkpoint's on a GPU]",
+    ),
+    click.option("--device", help="[default: cuda where there is one, else cpu]"),
+    click.option("--device-map", help="'auto' spreads a large model over the GPUs."),
+    click.option("--revision", help="The model's branch, tag or commit on the Hub."),
+    click.option(
+        "--chat-template/--no-chat-template",
+        default=True,
+        help="Ask in the model's chat template, if it has one.",
+    ),
+    click.option("--max-new-tokens", type=POSITIVE, help="[default: the task's]"),
+    click.option("--batch-size", type=POSITIVE, default=32, help="Questions between saves."),
+    click.option(
+        "--memory-gb",
+        type=click.FloatRange(min=0, min_open=True),
+        help="Working memory beyond the weights.  [default: 4 on a CPU; most of a GPU's spare]",
+    ),
+]
+WINDOW = click.option("--window", type=POSITIVE, default=1, help="Layers at once, around each.")
+
+
+def _shared_options(command: Any) -> Any:
+    for option in reversed(SHARED_OPTIONS):
+        command = option(command)
+    return command
+
+
+def _parse_layers(context: Any, parameter: Any, text: str | None) -> Any:
+    if text is None:
+        return None
+    ranges = []
+    for piece in text.split(","):
+        found = re.fullmatch(r"\s*(\d{1,4})\s*(?:-\s*(\d{1,4})\s*)?", piece)
+        if not found or not (layers := range(int(found[1]), int(found[2] or found[1]) + 1)):
+            raise click.BadParameter(f"{piece!r} is no layer or rising range. Write 0,4,8-11.")
+        ranges.append(layers)
+    return list(chain(*ranges))
+
+
+@click.group(epilog="Example: jpdates probe ablate MODEL --limit 200 --out runs/ablation")
+def probe() -> None:
+    """Find where a model keeps dates: ablation, patching and the logit lens."""
+
+
+@probe.command(
+    epilog="Example: jpdates probe ablate HuggingFaceTB/SmolLM2-360M-Instruct "
+    "--task jp_event_dates_en --limit 64 --out runs/ablation"
+)
+@_shared_options
+@_choice("--site", choices.ABLATED_SITES, "The sublayer to remove.")
+@_choice("--replacement", choices.REPLACEMENTS, "What takes its output's place.")
+@click.option("--layers", callback=_parse_layers, help="Such as 0,4,8-11.  [default: all]")
+@WINDOW
+@_choice("--measure", choices.MEASURES, "Score answers, or the true date's log-probability.")
+@_only_correct("none")
+@_choice("--rule", choices.SCORING_RULES, "How an answer is read.")
+@click.option("--stop", multiple=True, help="A stop string; repeat it.  [default: the task's]")
+@click.option("--control", help="Your own file of question and answer, or 'none'.")
+@click.option(
+    "--rounding-check/--no-rounding-check",
+    default=True,
+    help="In half precision, measure what rounding alone changes.",
+)
+def ablate(stop: tuple[str, ...], control: str | None, **options: Any) -> None:
+    """Remove each layer's MLP in turn, and score the benchmark again.
+
+    MODEL is a Hugging Face name or a folder.
+    """
+    questions, _ = _questions(options)
+    chosen = control != "none" and (control or True)
+    _report(probing.ablate(_load(options), questions, stop=stop or None, control=chosen, **options))
+
+
+@probe.command(
+    epilog="Example: jpdates probe patch gpt2 --clean 'Rome is in' --corrupt 'Paris is in' "
+    "--answer ' Italy' --out runs/patch"
+)
+@_shared_options
+@_choice("--site", choices.PATCHED_SITES, "What is restored. resid is a block's input.")
+@WINDOW
+@click.option(
+    "--corruption",
+    type=click.Choice(choices.CORRUPTIONS),
+    help="Swap in another event's subject, or add noise to this one's.  [default: swap]",
+)
+@_choice("--order", (*choices.ORDERS, "both"), "The order of year, month and day.")
+@_only_correct("date")
+@click.option("--min-drop", default=1.0, help="Keep dates that lose this many nats to corruption.")
+@click.option("--seed", default=0, help="For the swaps and the noise.")
+@click.option("--clean", help="Your own prompt, in place of questions.")
+@click.option("--corrupt", help="With --clean: a prompt of as many tokens.")
+@click.option("--subject", help="With --clean: the part of it to put noise on.")
+@click.option("--answer", help="With --clean: the continuation to score.")
+def patch(**options: Any) -> None:
+    """Corrupt a prompt, restore one activation, and see how much of the date comes back.
+
+    MODEL is a Hugging Face name or a folder.
+    """
+    questions, donors = _questions(options, ("clean", "corrupt", "subject", "answer"))
+    _report(probing.patch(_load(options), questions, donors=donors, **options))
+
+
+@probe.command(
+    epilog="Example: jpdates probe lens HuggingFaceTB/SmolLM2-360M-Instruct "
+    "--task jp_event_dates_en --limit 64 --out runs/lens"
+)
+@_shared_options
+@_choice("--order", choices.ORDERS, "The order of year, month and day.")
+@_only_correct("none")
+@click.option("--prompt", help="Your own prompt, in place of questions.")
+@click.option("--answer", help="With --prompt: the continuation to score.")
+def lens(**options: Any) -> None:
+    """The rank and probability of the true year, month and day after each layer.
+
+    MODEL is a Hugging Face name or a folder.
+    """
+    questions, _ = _questions(options, ("prompt", "answer"))
+    _report(probing.lens(_load(options), questions, **options))
+
+
+def _questions(options: dict[str, Any], strings: tuple[str, ...] = ()) -> tuple[Any, Any]:
+    """Takes its options out. Gives the questions to ask and all of them; None for own strings."""
+    from lm_eval_tasks import load_questions
+
+    task, path, language, limit = map(options.pop, ("task", "questions", "language", "limit"))
+    has_strings = any(options[name] is not None for name in strings)
+    if sum(map(bool, (task, path, has_strings))) > 1:
+        raise UserError("Give only one of --task, --questions and your own strings.")
+    if language and not path:
+        raise UserError("--language goes with --questions. For English: --task jp_event_dates_en")
+    if has_strings:
+        return None, None
+    questions: list[Question] = load_questions(path or task or DEFAULT_TASK, language)
+    return questions[:limit], questions
+
+
+def _load(options: dict[str, Any]) -> Any:
+    """Takes the model's options out."""
+    return probing.load(options.pop("model"), **{name: options.pop(name) for name in LOAD_OPTIONS})
+
+
+def _report(result: Any) -> None:
+    from probing.runs.processes import rank
+
+    if rank() == 0:
+        click.echo(result.summary)
+        click.echo(f"Saved in {click.get_current_context().params['out']}", err=True)

@@ -1,0 +1,73 @@
+"""Runs the logit lens."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from jpdates.errors import UserError
+from lm_eval_tasks import Question
+from probing.choices import ORDERS, accuracy_to_screen_by, check_choice
+from probing.edits import Edit, Point
+from probing.engine.base import Engine, Progress
+from probing.logit_lens.result import Lens
+from probing.model import ProbedModel
+from probing.runs.job import Job, check_no_journal, describe, save_once
+from probing.runs.result import Record
+from probing.text.asking import Asker
+from probing.text.dates import Answered, with_plain_answer, with_true_date
+
+
+def lens(
+    model: ProbedModel,
+    questions: Sequence[Question] | None = None,
+    *,
+    prompt: str | None = None,
+    answer: str | None = None,
+    order: str = ORDERS[0],
+    only_correct: bool | str | None = None,
+    chat_template: bool = True,
+    max_new_tokens: int | None = None,
+    out: str | Path | None = None,
+    batch_size: int = 32,
+    memory_gb: float | None = None,
+) -> Lens:
+    """The rank and probability of the true year, month and day after each layer.
+
+    Give `questions`, or the strings `prompt` and `answer`, which are tokenised as they stand.
+    The other arguments are those of `patch`.
+    """
+    check_choice("order", order, ORDERS)
+    if questions is None and prompt and answer:
+        check_no_journal(out)
+        item = with_plain_answer(model.tokenizer, prompt, answer)
+        records = [{"id": prompt} | record for record in _read(model.engine(memory_gb), item)]
+        return save_once(Lens(model.settings(), {"readings": records}), out)
+    if questions is None or prompt is not None or answer is not None:
+        raise UserError("Give either questions, or the strings prompt and answer.")
+
+    asker = Asker(model, questions, chat_template, max_new_tokens=max_new_tokens)
+    screened_by = accuracy_to_screen_by(only_correct)
+    job = Job(asker, {"order": order, "only_correct": screened_by}, out, batch_size, memory_gb)
+
+    def work(batch: Sequence[Question], progress: Progress) -> list[Record]:
+        records = []
+        for question in batch:
+            item = with_true_date(asker, question, order)
+            records += [describe(question) | record for record in _read(job.engine, item)]
+            progress(1)
+        return records
+
+    job.run("readings", job.answered_correctly(screened_by), work)
+    return job.finish(Lens)
+
+
+def _read(engine: Engine, item: Answered) -> list[Record]:
+    """Writes each block's output over the last one's, so the model's own norm and head read it."""
+    scored, n_layers = item.scored, engine.backend.architecture.n_layers
+    points = [Point(layer + 1, "resid") for layer in range(n_layers)]
+    read = range(scored.reads[0], len(scored.inputs))
+    variants = [
+        (Edit(points[-1], output[read.start :], read),)
+        for output in engine.record(scored.inputs, points)
+    ]
+    log_probs, ranks = item.by_part(engine.score([scored], variants)[0])
+    return [{"part": part, "log_prob": log_probs[part], "rank": ranks[part]} for part in item.parts]

@@ -1,0 +1,108 @@
+"""The two ways to corrupt a prompt: another event's subject, or noise on this one's."""
+
+import random
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from jpdates.errors import UserError
+from lm_eval_tasks import Question
+from probing.edits import INTACT, Edit, Point, Variant
+from probing.engine.base import Engine
+from probing.model import ProbedModel
+from probing.text.dates import Answered, Span, overlapping
+
+NOISE_SCALE = 3  # Standard deviations of the subjects' embeddings, as in Meng et al. 2022.
+SEARCH_WIDTH = 2  # In a sentence, a subject can take this many tokens more or fewer than alone.
+
+
+@dataclass(frozen=True)
+class Corruption:
+    """The tokens and edits of the corrupted run, in which `subject` is what was corrupted."""
+
+    tokens: list[int]
+    edits: Variant
+    subject: range
+    description: str
+
+
+def subject_span(prompt: str, question: Question) -> Span | None:
+    """Where the subject is in the prompt. Examples before the question may hold it too."""
+    subject, start = question.asked_subject, prompt.rfind(question.text.strip())
+    if not subject or start < 0 or subject not in question.text.strip():
+        return None
+    begin = prompt.index(subject, start)
+    return begin, begin + len(subject)
+
+
+def subject_tokens(item: Answered, span: Span) -> range:
+    found = overlapping(item.offsets[: item.n_prompt], span)
+    if not found:
+        raise UserError(f"The subject {item.text[slice(*span)]!r} has no token. Give its words.")
+    return range(found[0], found[-1] + 1)
+
+
+class Swapper:
+    """Swaps in the subject of an event whose year, month and day all differ."""
+
+    def __init__(self, model: ProbedModel, donors: Sequence[Question], seed: int) -> None:
+        self.model, self.seed = model, seed
+        self._by_length: dict[int, list[Question]] = defaultdict(list)
+        for donor in donors:
+            if donor.asked_subject:
+                self._by_length[self._length(donor)].append(donor)
+
+    def corrupt(self, question: Question, clean: Answered, span: Span) -> Corruption | None:
+        """None unless some subject takes the same tokens' places and leaves the rest alone."""
+        subject = subject_tokens(clean, span)
+        for donor in self._candidates(question):
+            other = str(donor.asked_subject)
+            prompt = clean.prompt[: span[0]] + other + clean.prompt[span[1] :]
+            swapped = clean.with_prompt(self.model.tokenizer, prompt)
+            if (
+                swapped.tokens != clean.tokens
+                and swapped.tokens[: subject.start] == clean.tokens[: subject.start]
+                and swapped.tokens[subject.stop :] == clean.tokens[subject.stop :]
+            ):
+                return Corruption(swapped.tokens, INTACT, subject, other)
+        return None
+
+    def _candidates(self, question: Question) -> Iterator[Question]:
+        # Seeded by the question, so that its swap is the same whatever else is in the batch.
+        rng = random.Random(f"{self.seed}:{question.id}")
+        ours, length = question.date, self._length(question)
+        for change in sorted(range(-SEARCH_WIDTH, SEARCH_WIDTH + 1), key=abs):
+            donors = self._by_length.get(length + change, [])
+            for donor in rng.sample(donors, len(donors)):
+                date = donor.date
+                differs = date.year != ours.year and date.month != ours.month
+                if differs and date.day != ours.day and donor.language == question.language:
+                    yield donor
+
+    def _length(self, question: Question) -> int:
+        subject = " " * (question.language == "en") + str(question.asked_subject)
+        return len(self.model.tokenizer.encode(subject, add_special_tokens=False))
+
+
+def noise_size(model: ProbedModel, subjects: Sequence[str]) -> float:
+    """The standard deviation of the noise."""
+    ids = model.tokenizer(list(subjects), add_special_tokens=False).input_ids
+    tokens, counts = torch.tensor([token for row in ids for token in row]).unique(
+        return_counts=True
+    )
+    with torch.no_grad():
+        embeddings = model.hf_model.get_input_embeddings()(tokens.to(model.hf_model.device))
+    values, weights = embeddings.float().cpu(), counts / counts.sum()
+    variance = weights @ (values - weights @ values.mean(1)).square().mean(1)
+    return NOISE_SCALE * float(variance.sqrt())
+
+
+def add_noise(engine: Engine, clean: Answered, span: Span, size: float, seed: str) -> Corruption:
+    subject, point = subject_tokens(clean, span), Point(0, "resid")
+    embeddings = engine.record(clean.tokens[: subject.stop], [point])[0][subject.start :]
+    generator = torch.Generator().manual_seed(random.Random(seed).getrandbits(63))
+    noise = size * torch.randn(embeddings.shape, generator=generator)
+    edit = Edit(point, embeddings + noise.to(embeddings), subject)
+    return Corruption(clean.tokens, (edit,), subject, f"noise of standard deviation {size:.3g}")

@@ -1,0 +1,184 @@
+"""Runs activation patching, on benchmark questions or on a pair of strings."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from jpdates.errors import UserError
+from lm_eval_tasks import Question
+from probing.choices import (
+    CORRUPTIONS,
+    ORDERS,
+    PATCHED_SITES,
+    accuracy_to_screen_by,
+    check_at_least_one,
+    check_choice,
+)
+from probing.edits import INTACT, Site
+from probing.engine.base import Progress
+from probing.model import ProbedModel
+from probing.patching.corruption import Corruption, Swapper, add_noise, noise_size, subject_span
+from probing.patching.grid import Patcher
+from probing.patching.study import Study
+from probing.patching.trace import Trace
+from probing.runs.job import Job, check_no_journal, describe, fingerprint, progress_bar, save_once
+from probing.runs.result import Record
+from probing.text.asking import Asker
+from probing.text.dates import Answered, with_plain_answer, with_true_date
+from probing.text.labels import label_tokens, show
+
+NO_SUBJECT = "its subject is missing, or is not part of the question"
+NO_SWAP = "no event of another year, month and day has a subject of its token length"
+HARMLESS = "corruption hardly lowers the date's probability"
+
+
+def patch(
+    model: ProbedModel,
+    questions: Sequence[Question] | None = None,
+    *,
+    clean: str | None = None,
+    corrupt: str | None = None,
+    subject: str | None = None,
+    answer: str | None = None,
+    site: Site = "resid",
+    window: int = 1,
+    corruption: str | None = None,
+    order: str = ORDERS[0],
+    only_correct: bool | str | None = "date",
+    min_drop: float = 1.0,
+    donors: Sequence[Question] | None = None,
+    seed: int = 0,
+    chat_template: bool = True,
+    max_new_tokens: int | None = None,
+    out: str | Path | None = None,
+    batch_size: int = 32,
+    memory_gb: float | None = None,
+) -> Trace | Study:
+    """Runs a corrupted prompt with one clean activation restored, for every layer and token.
+
+    `questions` give a `Study`. The strings `clean` and `answer` give one `Trace`, with either
+    `corrupt`, or the `subject` in `clean` to put noise on. Strings are tokenised as they stand.
+
+    Args:
+        site: "resid" (a block's input), "mlp" or "attn".
+        window: Restore this many layers at once, centred on each cell's.
+        corruption: For questions, "swap" (the default) or "noise".
+        order: The date is written "ymd", "mdy" or "both" ways.
+        only_correct: Keep the questions whose "date", "year" or "md" is right; None keeps all.
+        min_drop: Keep the questions whose date loses this many nats to the corruption.
+        donors: The events whose subjects are swapped in. `questions` by default.
+        out: A folder for the result. A killed run over questions resumes from it.
+        batch_size: Questions between saves while finding those that the model gets right.
+        memory_gb: Working memory beyond the weights.
+    """
+    check_choice("site", site, PATCHED_SITES)
+    check_choice("order", order, (*ORDERS, "both"))
+    check_at_least_one(window=window)
+    settings = {"site": site, "window": window, "seed": seed}
+    if questions is None and clean and answer and (corrupt is None) != (subject is None):
+        if corruption not in (None, "noise" if corrupt is None else "swap"):
+            raise UserError("With strings, give `corrupt` to swap, or `subject` for noise.")
+        check_no_journal(out)
+        patcher = Patcher(model.engine(memory_gb), model.tokenizer, site, window)
+        item = with_plain_answer(model.tokenizer, clean, answer)
+        if corrupt is None:
+            corrupted = _noise_on(model, patcher, item, str(subject), seed)
+        else:
+            corrupted = _compare(model, item, corrupt)
+        with progress_bar("patching", 0, 1) as progress:
+            record = patcher.trace(item, corrupted, progress)
+        return save_once(Trace(model.settings() | settings, {"traces": [record]}), out)
+    if questions is None or any(text is not None for text in (clean, corrupt, subject, answer)):
+        raise UserError(
+            "Give either questions, or the strings clean and answer with corrupt or subject."
+        )
+
+    corruption = corruption or CORRUPTIONS[0]
+    check_choice("corruption", corruption, CORRUPTIONS)
+    asker = Asker(model, questions, chat_template, max_new_tokens=max_new_tokens)
+    subjects = [question.asked_subject for question in questions if question.asked_subject]
+    if not subjects:
+        raise UserError(
+            "No question has a subject, the stretch of it that patching corrupts. Add a "
+            "'subject' column ('subject_en' for 'question_en')."
+        )
+    donors = questions if donors is None else donors
+    screened_by = accuracy_to_screen_by(only_correct)
+    orders = list(ORDERS) if order == "both" else [order]
+    settings |= {
+        "corruption": corruption,
+        "orders": orders,
+        "only_correct": screened_by,
+        "min_drop": min_drop,
+        "donors_fingerprint": fingerprint([(d.asked_subject, str(d.date)) for d in donors]),
+    }
+    job = Job(asker, settings, out, batch_size, memory_gb)
+    patcher = Patcher(job.engine, model.tokenizer, site, window)
+    source = Swapper(model, donors, seed) if corruption == "swap" else noise_size(model, subjects)
+    work = _QuestionPatcher(asker, patcher, source, orders, min_drop, seed)
+    job.run("traces", job.answered_correctly(screened_by), work, batch_size=1)
+    return job.finish(Study)
+
+
+@dataclass(frozen=True)
+class _QuestionPatcher:
+    asker: Asker
+    patcher: Patcher
+    source: Swapper | float  # Or the size of the noise.
+    orders: Sequence[str]
+    min_drop: float
+    seed: int
+
+    def __call__(self, batch: Sequence[Question], progress: Progress) -> list[Record]:
+        (question,) = batch
+        records = self._traces(question, lambda done: progress(done / len(self.orders)))
+        if isinstance(records, str):
+            progress(1)
+            records = [{"left_out": records}]
+        return [describe(question) | record for record in records]
+
+    def _traces(self, question: Question, progress: Progress) -> list[Record] | str:
+        """A trace for each order, or the reason for none."""
+        if (span := subject_span(self.asker.text(question), question)) is None:
+            return NO_SUBJECT
+        pairs = {}
+        for order in self.orders:
+            clean = with_true_date(self.asker, question, order)
+            if isinstance(self.source, Swapper):
+                corrupted = self.source.corrupt(question, clean, span)
+            else:
+                seed = f"{self.seed}:{question.id}"
+                corrupted = add_noise(self.patcher.engine, clean, span, self.source, seed)
+            if corrupted is None:
+                return NO_SWAP
+            if not self.patcher.drop(clean, corrupted) >= self.min_drop:
+                return HARMLESS
+            pairs[order] = clean, corrupted
+        return [
+            {"order": order} | self.patcher.trace(*pair, progress) for order, pair in pairs.items()
+        ]
+
+
+def _compare(model: ProbedModel, clean: Answered, corrupt: str) -> Corruption:
+    other = clean.with_prompt(model.tokenizer, corrupt)
+    if other.n_prompt != clean.n_prompt:
+        shown = (show(label_tokens(model.tokenizer, item)) for item in (clean, other))
+        raise UserError(
+            f"The clean prompt has {clean.n_prompt} tokens and the corrupt one {other.n_prompt}, "
+            "so their activations cannot be matched. Reword one of them.\n"
+            "  clean:   {}\n  corrupt: {}".format(*shown)
+        )
+    differing = [i for i in range(clean.n_prompt) if clean.tokens[i] != other.tokens[i]]
+    changed = range(differing[0], differing[-1] + 1) if differing else range(0)
+    tokens = other.tokens[: other.n_prompt] + clean.tokens[clean.n_prompt :]
+    return Corruption(tokens, INTACT, changed, corrupt)
+
+
+def _noise_on(
+    model: ProbedModel, patcher: Patcher, clean: Answered, subject: str, seed: int
+) -> Corruption:
+    if not subject.strip() or subject not in clean.prompt:
+        raise UserError(f"The subject {subject!r} is not in {clean.prompt!r}. Copy it from there.")
+    begin = clean.prompt.index(subject)
+    span, size = (begin, begin + len(subject)), noise_size(model, [subject])
+    return add_noise(patcher.engine, clean, span, size, f"{seed}:{clean.prompt}")

@@ -1,0 +1,63 @@
+"""Computes one prompt's grid of layers and tokens."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from probing.edits import INTACT, Edit, Point, Site, window_around
+from probing.engine.base import Engine, Progress, no_progress
+from probing.patching.corruption import Corruption
+from probing.runs.result import Record
+from probing.text.dates import Answered
+from probing.text.labels import label_tokens
+
+
+@dataclass(frozen=True)
+class Patcher:
+    engine: Engine
+    tokenizer: Any
+    site: Site
+    window: int
+
+    def clean_log_probs(self, clean: Answered) -> dict[str, float]:
+        (scores,) = self.engine.score([clean.scored], [INTACT])
+        return {part: values[0] for part, values in clean.by_part(scores)[0].items()}
+
+    def drop(self, clean: Answered, corruption: Corruption) -> float:
+        """How many nats the corruption takes from the whole answer."""
+        corrupt = clean.scored._replace(tokens=corruption.tokens)
+        (scores,) = self.engine.score([corrupt], [INTACT], corruption.edits)
+        return sum(self.clean_log_probs(clean).values()) - float(scores.log_prob.sum())
+
+    def trace(
+        self, clean: Answered, corruption: Corruption, progress: Progress = no_progress
+    ) -> Record:
+        """Each part's log-probability: clean, corrupted, and [layer, token] with one cell back."""
+        n_layers = self.engine.backend.architecture.n_layers
+        points = [Point(layer, self.site) for layer in range(n_layers)]
+        values = self.engine.record(clean.tokens[: clean.n_prompt], points)
+        # Up to the corruption the two runs are one, so there is nothing to restore.
+        first = corruption.subject.start
+        variants = [INTACT]
+        for token in range(first, clean.n_prompt):
+            here = range(token, token + 1)
+            edits = [Edit(p, value[token], here) for p, value in zip(points, values, strict=True)]
+            for layer in range(n_layers):
+                window = window_around(layer, self.window, n_layers)
+                variants.append(tuple(edits[index] for index in window))
+        corrupt = clean.scored._replace(tokens=corruption.tokens)
+        (scores,) = self.engine.score([corrupt], variants, corruption.edits, progress)
+        log_probs = clean.by_part(scores)[0]
+        grids = {}
+        for part, (corrupted, *cells) in log_probs.items():
+            grids[part] = np.reshape([corrupted] * (first * n_layers) + cells, (-1, n_layers)).T
+        return {
+            "text": clean.text,
+            "corruption": corruption.description,
+            "labels": [list(label) for label in label_tokens(self.tokenizer, clean)],
+            "subject": [first, corruption.subject.stop],
+            "clean": self.clean_log_probs(clean),
+            "corrupt": {part: row[0] for part, row in log_probs.items()},
+            "patched": {part: grid.tolist() for part, grid in grids.items()},
+        }

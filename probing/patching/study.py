@@ -1,0 +1,168 @@
+"""Many prompts' grids, averaged by the role of the token."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from jpdates.errors import UserError
+from probing.patching import drawing
+from probing.patching.trace import SMALLEST_GAP, SUMS, Trace
+from probing.runs import intervals
+from probing.runs.intervals import Floats
+from probing.runs.result import Result
+
+ROLES = ("subject first", "subject middle", "subject last", "rest", "last token")
+PEAK_ROLES = ("subject last", "last token")
+FEWEST_TO_COMPARE = 8
+
+
+def role_positions(trace: Trace) -> dict[str, range]:
+    """A subject of one token has only a last token. Tokens before the subject have no effect."""
+    subject, last = trace.subject, len(trace.tokens) - 1
+    places = subject[:-1][:1], subject[1:-1], subject[-1:], range(subject.stop, last)
+    return dict(zip(ROLES, (*places, range(last, last + 1)), strict=True))
+
+
+class Study(Result):
+    kind = "patching"
+
+    @classmethod
+    def of(cls, traces: Sequence[Trace]) -> "Study":
+        """Averages traces of your own strings, made with the same settings."""
+        if not traces or any(trace.settings != traces[0].settings for trace in traces):
+            raise UserError("Give one or more traces of the same model, site, window and seed.")
+        return cls(traces[0].settings, {"traces": [trace.record for trace in traces]})
+
+    @cached_property
+    def traces(self) -> list[Trace]:
+        """One for each question that was kept, and each order."""
+        kept = (record for record in self.records["traces"] if "left_out" not in record)
+        return [Trace(self.settings, {"traces": [record]}) for record in kept]
+
+    @property
+    def orders(self) -> list[Any]:
+        return list(self.settings.get("orders", [None]))
+
+    @property
+    def parts(self) -> list[str]:
+        return self.traces[0].parts if self.traces else []
+
+    @property
+    def left_out(self) -> dict[str, int]:
+        """How many questions were left out, by reason."""
+        metric = self.settings.get("only_correct")
+        marks = self.records.get("screening", [])
+        reasons = [f"the model gets the {metric} wrong" for mark in marks if not mark[metric]]
+        reasons += [record["left_out"] for record in self.records["traces"] if "left_out" in record]
+        return dict(Counter(reasons))
+
+    @cached_property
+    def by_role(self) -> pd.DataFrame:
+        """The share of each part that comes back, with a 95% interval for each cell alone."""
+        parts = self.parts + list(SUMS) * ("year" in self.parts)
+        tables = [
+            _table("recovery", terms, 1, order=order, part=part, role=role)
+            for order in self.orders
+            for part in parts
+            for role in ROLES
+            if (terms := self._terms(order, part, role)) is not None
+        ]
+        return _joined(tables, "order", "part", "role", "layer", "n", "recovery")
+
+    @cached_property
+    def year_against_md(self) -> pd.DataFrame:
+        """The year's recovery less the month and day's. Intervals hold for all cells at once."""
+        tables = []
+        for order in self.orders if "year" in self.parts else []:
+            for role in ROLES:
+                year, md = (self._terms(order, part, role) for part in ("year", "md"))
+                if year is not None and md is not None:
+                    n_tests = len(ROLES) * year.shape[1]
+                    tables.append(_table("difference", year - md, n_tests, order=order, role=role))
+        return _joined(tables, "order", "role", "layer", "n", "difference")
+
+    @property
+    def summary(self) -> str:
+        n_kept = len(self.traces) // len(self.orders)
+        lines = [f"{drawing.describe_patch(self.settings)}: {n_kept} prompts."]
+        lines += [f"Left out {count}: {reason}." for reason, count in self.left_out.items()]
+        shown = self.by_role[self.by_role["part"].isin(self.parts)]
+        for order in self.orders:
+            for part in self.parts:
+                rows = shown[(shown["part"] == part) & (shown["order"].isin([order]))]
+                name = part + f" ({order})" * (order is not None)
+                if rows.empty:
+                    lines.append(f"{name}: the corruption does not clearly hurt it.")
+                    continue
+                peaks = (_peak(rows, role) for role in PEAK_ROLES if role in set(rows["role"]))
+                lines.append(f"{name}: most comes back {'; '.join(peaks)}.")
+        return "\n".join(lines + self._comparison(n_kept))
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return {"by_role": self.by_role, "year_against_md": self.year_against_md}
+
+    def figures(self) -> dict[str, Figure]:
+        if self.by_role.empty:
+            return {}
+        return {
+            "by_role": drawing.draw_roles(self, ROLES),
+            "by_layer": drawing.draw_curves(self, ROLES),
+            "first_prompt": drawing.draw_trace(self.traces[0]),
+        }
+
+    def _terms(self, order: str | None, part: str, role: str) -> Floats | None:
+        """[question, layer], with the recovery as their mean. None if nothing clear was lost."""
+        gains, gaps = [], []
+        for trace in self.traces:
+            if trace.record.get("order") == order and (positions := role_positions(trace)[role]):
+                gains.append(trace.gain(part)[:, positions].mean(1))
+                gaps.append([trace.gap(part)])
+        if not gaps:
+            return None
+        gap = intervals.mean(np.array(gaps))
+        if gap.value < SMALLEST_GAP or gap.low <= 0:
+            return None
+        return intervals.ratio_terms(np.array(gains), np.array(gaps))
+
+    def _comparison(self, n_kept: int) -> list[str]:
+        if "year" not in self.parts:
+            return []
+        cells = self.year_against_md
+        cells = cells[cells["n"] >= FEWEST_TO_COMPARE]
+        if set(cells["order"]) != set(self.orders):
+            return [f"{n_kept} prompts are too few, or too little hurt, to compare year and md."]
+        lines = []
+        for name, clear in (("year", cells["low"] > 0), ("month and day", cells["high"] < 0)):
+            n_orders = cells[clear].groupby(["role", "layer"], sort=False).size()
+            agreed = n_orders[n_orders == len(self.orders)].reset_index()
+            for role, layers in agreed.groupby("role", sort=False)["layer"]:
+                listed = ", ".join(map(str, layers))
+                lines.append(f"More of the {name} comes back at '{role}', layers {listed}.")
+        if len(self.orders) > 1:
+            return lines or ["No cell sets the year apart from the month and day in both orders."]
+        if not lines:
+            return ["No cell clearly sets the year apart from the month and day."]
+        return [*lines, "That may only follow the order of the parts. Check with --order both."]
+
+
+def _peak(cells: pd.DataFrame, role: str) -> str:
+    best = cells.loc[cells["recovery"][cells["role"] == role].idxmax()]
+    interval = f" [{best.low:.2f}, {best.high:.2f}]" * bool(best.n > 1)
+    return f"at '{role}' in layer {best.layer}, {best.recovery:.2f}{interval}"
+
+
+def _table(name: str, terms: Floats, n_tests: int, **keys: Any) -> pd.DataFrame:
+    value, low, high = intervals.mean(terms, n_tests)
+    cells = {"layer": range(len(value)), "n": len(terms), name: value, "low": low, "high": high}
+    return pd.DataFrame(keys | cells)
+
+
+def _joined(tables: list[pd.DataFrame], *columns: str) -> pd.DataFrame:
+    if not tables:
+        return pd.DataFrame(columns=[*columns, "low", "high"])
+    return pd.concat(tables, ignore_index=True)

@@ -1,0 +1,100 @@
+"""One prompt's patching grid."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from probing.patching import drawing
+from probing.runs.intervals import Floats
+from probing.runs.result import Record, Result
+from probing.text.labels import Label, visible
+
+SUMS = {"date": ("year", "month", "day"), "md": ("month", "day")}
+SMALLEST_GAP = 0.05  # Nats. A share of less than this would be mostly rounding.
+
+
+class Trace(Result):
+    kind = "trace"
+
+    @property
+    def record(self) -> Record:
+        return self.records["traces"][0]
+
+    @property
+    def parts(self) -> list[str]:
+        """Year, month and day for a question; "answer" for strings."""
+        return list(self.record["patched"])
+
+    @property
+    def labels(self) -> list[Label]:
+        return [(text, begin, end) for text, begin, end in self.record["labels"]]
+
+    @property
+    def tokens(self) -> list[str]:
+        """A label for each column. Tokens that split a character all show that character."""
+        return [text for text, begin, end in self.labels for _ in range(begin, end)]
+
+    @property
+    def subject(self) -> range:
+        """The corrupted tokens."""
+        return range(*self.record["subject"])
+
+    @property
+    def log_prob(self) -> Floats:
+        """[layer, prompt token]: the answer's log-probability, with that one cell restored."""
+        return self.of("patched")
+
+    @property
+    def clean_log_prob(self) -> float:
+        return float(self.of("clean"))
+
+    @property
+    def corrupt_log_prob(self) -> float:
+        return float(self.of("corrupt"))
+
+    def of(self, run: str, part: str | None = None) -> Floats:
+        """A part's log-probability in the "clean", "corrupt" or "patched" run; all by default."""
+        names = self.parts if part is None else SUMS.get(part, (part,))
+        total: Floats = np.sum([self.record[run][name] for name in names], axis=0)
+        return total
+
+    def gap(self, part: str | None = None) -> float:
+        """The nats that corruption takes."""
+        return float(self.of("clean", part) - self.of("corrupt", part))
+
+    def gain(self, part: str | None = None) -> Floats:
+        """[layer, prompt token]: the nats that the cell gives back."""
+        return self.of("patched", part) - self.of("corrupt", part)
+
+    def recovery(self, part: str | None = None) -> Floats:
+        """`gain` as a share of `gap`. NaN if the corruption does not hurt that part."""
+        gap = self.gap(part)
+        return self.gain(part) / (gap if gap >= SMALLEST_GAP else np.nan)
+
+    @property
+    def summary(self) -> str:
+        lines = [f"{drawing.describe_patch(self.settings)}: {self.record['text']!r}"]
+        for part in self.parts:
+            line = f"{part}: {self.of('clean', part):.2f} clean, "
+            line += f"{self.of('corrupt', part):.2f} corrupted (nats). "
+            if self.gap(part) < SMALLEST_GAP:
+                lines.append(line + "The corruption does not hurt it: nothing can come back.")
+                continue
+            recovery = self.recovery(part)
+            layer, token = np.unravel_index(recovery.argmax(), recovery.shape)
+            lines.append(
+                f"{line}Most comes back ({recovery.max():.0%}) at layer {layer}, "
+                f"token {token} ('{visible(self.tokens[token])}')."
+            )
+        return "\n".join(lines)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        layers, positions = np.indices(self.log_prob.shape).reshape(2, -1)
+        grid = {"layer": layers, "position": positions, "token": np.array(self.tokens)[positions]}
+        for part in self.parts:
+            grid[f"log_prob_{part}"] = self.of("patched", part).ravel()
+            grid[f"recovery_{part}"] = self.recovery(part).ravel()
+        return {"grid": pd.DataFrame(grid)}
+
+    def figures(self) -> dict[str, Figure]:
+        return {"grid": drawing.draw_trace(self)}

@@ -1,0 +1,1 @@
+"""What all experiments share: resuming, sharding, saved results and intervals."""

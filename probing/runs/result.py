@@ -1,0 +1,98 @@
+"""A result is its settings and raw records. Tables, summary and figures all derive from those."""
+
+import io
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from jpdates.errors import UserError
+from jpdates.figures import figure_style, save_figure
+from jpdates.files import read_versioned_json, write_csv, write_json, write_jsonl, write_text
+
+FORMAT, VERSION = "jpdates-probe-result", 1
+NOTEBOOK_DPI = 100
+
+Record = dict[str, Any]
+
+
+class Result(ABC):
+    kind: ClassVar[str]
+
+    def __init__(self, settings: Mapping[str, Any], records: Mapping[str, list[Record]]) -> None:
+        self.settings = dict(settings)
+        self.records = dict(records)
+
+    @property
+    @abstractmethod
+    def summary(self) -> str:
+        """What was found, in words."""
+
+    @abstractmethod
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """The tables, by the names of their files."""
+
+    @abstractmethod
+    def figures(self) -> dict[str, Figure]:
+        """The figures, by the names of their files."""
+
+    def save(self, folder: str | Path) -> None:
+        folder = Path(folder)
+        # It is written last, so a folder that has this file holds one whole result.
+        (folder / "result.json").unlink(missing_ok=True)
+        for name, records in self.records.items():
+            write_jsonl(folder / f"{name}.jsonl", records)
+        for name, table in self.tables().items():
+            cells = table.astype(object).where(table.notna(), None)
+            write_csv(folder / f"{name}.csv", list(table), cells.itertuples(index=False))
+        for name, figure in self.figures().items():
+            save_figure(figure, folder / name)
+        write_text(folder / "summary.txt", self.summary + "\n")
+        counts = {name: len(records) for name, records in self.records.items()}
+        header = {"format": FORMAT, "version": VERSION, "kind": self.kind}
+        write_json(folder / "result.json", header | {"settings": self.settings, "records": counts})
+
+    def __repr__(self) -> str:
+        return self.summary
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
+        """Notebooks show the first figure."""
+        bundle: dict[str, Any] = {"text/plain": self.summary}
+        if figure := next(iter(self.figures().values()), None):
+            image = io.BytesIO()
+            with figure_style():
+                figure.savefig(image, format="png", dpi=NOTEBOOK_DPI)
+            bundle["image/png"] = image.getvalue()
+        return bundle
+
+    def screening_note(self) -> list[str]:
+        """A line on the questions that `only_correct` left out, if it was used."""
+        if not (metric := self.settings.get("only_correct")):
+            return []
+        marks = [record[metric] for record in self.records["screening"]]
+        return [f"Left out {marks.count(0)} of {len(marks)} questions: the {metric} is wrong."]
+
+
+def read_saved(folder: Path) -> tuple[str, Record, dict[str, list[Record]]]:
+    """The kind, settings and records that `Result.save` wrote."""
+    if not (folder / "result.json").exists():
+        raise UserError(
+            f"{folder}: no result.json. Give the --out of a finished probe, or run the same "
+            "command again to finish it."
+        )
+    stored = read_versioned_json(folder / "result.json", FORMAT, VERSION)
+    records = {}
+    for name, count in stored["records"].items():
+        path = folder / f"{name}.jsonl"
+        damaged = UserError(f"{path}: cut off or damaged. Run the same command again to mend it.")
+        try:
+            records[name] = [json.loads(line) for line in path.read_bytes().splitlines()]
+        except ValueError as error:
+            raise damaged from error
+        if len(records[name]) != count:
+            raise damaged
+    return stored["kind"], stored["settings"], records

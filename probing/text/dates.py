@@ -1,0 +1,135 @@
+"""Writes the true date after a question, and finds the tokens of its year, month and day."""
+
+import datetime
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from jpdates.errors import UserError
+from lm_eval_tasks import Question, restore_trace
+from probing.engine.base import Scored
+from probing.engine.logits import Scores
+from probing.text.asking import Asker, encode
+
+PARTS = ("year", "month", "day")
+LEAD_INS = {"en": "It happened", "ja": "それは"}
+FORMS = {
+    ("en", "ymd"): " in {year}, on {month} {day}.",
+    ("en", "mdy"): " on {month} {day}, {year}.",
+    ("ja", "ymd"): "{year}年{month}月{day}日",
+    ("ja", "mdy"): "{month}月{day}日、{year}年",
+}
+# Not from `calendar`, whose names follow the locale.
+MONTHS = (
+    *("January", "February", "March", "April", "May", "June"),
+    *("July", "August", "September", "October", "November", "December"),
+)
+# Digit by digit, these also begin other values, so the character after them is scored too.
+AMBIGUOUS = {"year": (), "month": ("1",), "day": ("1", "2", "3")}
+
+Span = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Answered:
+    """A prompt and its answer, with the positions of the tokens of each part that is scored."""
+
+    prompt: str
+    answer: str
+    spans: Mapping[str, Span]
+    tokens: list[int]
+    offsets: list[Span]
+    parts: dict[str, list[int]]
+
+    @property
+    def text(self) -> str:
+        return self.prompt + self.answer
+
+    def with_prompt(self, tokenizer: Any, prompt: str) -> "Answered":
+        return with_answer(tokenizer, prompt, self.answer, self.spans)
+
+    @property
+    def scored(self) -> Scored:
+        return Scored(self.tokens, sorted(p for part in self.parts.values() for p in part))
+
+    @property
+    def n_prompt(self) -> int:
+        """The tokens before the first scored one."""
+        return self.scored.targets[0]
+
+    def by_part(self, scores: Scores) -> tuple[dict[str, list[float]], dict[str, list[int]]]:
+        """For each part and variant, its tokens' total log-probability and their worst rank."""
+        targets = self.scored.targets
+        columns = {part: list(map(targets.index, where)) for part, where in self.parts.items()}
+        return (
+            {part: scores.log_prob[:, at].sum(1).tolist() for part, at in columns.items()},
+            {part: scores.rank[:, at].amax(1).tolist() for part, at in columns.items()},
+        )
+
+
+def with_true_date(asker: Asker, question: Question, order: str = "ymd") -> Answered:
+    prompt = asker.text(question)
+    written, spans = write_date(question.date, question.language, order)
+    lead_in = answer_opening(prompt, question.language) + LEAD_INS[question.language]
+    shifted = {part: (a + len(lead_in), b + len(lead_in)) for part, (a, b) in spans.items()}
+    return with_answer(asker.model.tokenizer, prompt, lead_in + written, shifted)
+
+
+def write_date(date: datetime.date, language: str, order: str) -> tuple[str, dict[str, Span]]:
+    month = MONTHS[date.month - 1] if language == "en" else str(date.month)
+    values = {"year": str(date.year), "month": month, "day": str(date.day)}
+    text, spans = "", {}
+    for piece in re.split("[{}]", FORMS[language, order]):
+        value = values.get(piece, piece)
+        if piece in values:
+            spans[piece] = len(text), len(text) + len(value) + (value in AMBIGUOUS[piece])
+        text += value
+    return text, {part: spans[part] for part in PARTS}
+
+
+def answer_opening(prompt: str, language: str) -> str:
+    """Closes a thinking trace that the template opened, or adds the space that English needs."""
+    if tag := restore_trace(prompt, ""):
+        if not re.fullmatch(r"<[\w:]+>", tag):
+            raise UserError(f"The template opens a trace with {tag}. Use --no-chat-template.")
+        return f"\n</{tag[1:]}\n\n"
+    return " " if language == "en" and not prompt[-1].isspace() else ""
+
+
+def with_plain_answer(tokenizer: Any, prompt: str, answer: str) -> Answered:
+    """Every token of `answer` is scored, as one part."""
+    # The span is wide, to take in spaces at either end, whose offsets may be empty.
+    return with_answer(tokenizer, prompt, answer, {"answer": (-len(prompt), len(answer) + 1)})
+
+
+def with_answer(tokenizer: Any, prompt: str, answer: str, spans: Mapping[str, Span]) -> Answered:
+    """`spans` are in `answer`. The prompt keeps the tokens that it has alone."""
+    if not tokenizer.is_fast:
+        raise UserError(
+            f"{type(tokenizer).__name__} gives no character offsets, which this needs. "
+            "Use a tokenizer that has a tokenizer.json."
+        )
+    start, whole = encode(tokenizer, prompt), encode(tokenizer, prompt + answer)
+    if not (n_prompt := len(start.input_ids)):
+        raise UserError("The prompt is empty. Write at least one word.")
+    tokens, offsets = whole.input_ids[n_prompt:], whole.offset_mapping[n_prompt:]
+    if whole.input_ids[:n_prompt] != start.input_ids:  # A token spans the join.
+        rest = tokenizer(answer, add_special_tokens=False, return_offsets_mapping=True)
+        tokens = rest.input_ids
+        offsets = [(a + len(prompt), b + len(prompt)) for a, b in rest.offset_mapping]
+    owners = {}
+    for part, (begin, end) in sorted(spans.items(), key=lambda item: item[1]):
+        for index in overlapping(offsets, (len(prompt) + begin, len(prompt) + end)):
+            owners[n_prompt + index] = part
+    parts = {part: sorted(p for p, owner in owners.items() if owner == part) for part in spans}
+    if missing := [part for part, positions in parts.items() if not positions]:
+        raise UserError(f"In {answer!r}, the {missing[0]} has no token of its own to score.")
+    return Answered(
+        prompt, answer, spans, start.input_ids + tokens, start.offset_mapping + offsets, parts
+    )
+
+
+def overlapping(offsets: Sequence[Span], span: Span) -> list[int]:
+    """The tokens that hold any character of `span`."""
+    return [index for index, (a, b) in enumerate(offsets) if a < span[1] and b > span[0]]

@@ -1,0 +1,15 @@
+import pytest
+
+from jpdates.files import write_jsonl
+from tests.probing import planting
+
+
+@pytest.fixture(scope="session")
+def planted_files(tmp_path_factory):
+    """A Japanese model with dates planted in layer 2, and its question file."""
+    folder = tmp_path_factory.mktemp("planted")
+    model, tokenizer, questions = planting.plant_in_japanese(2)
+    model.save_pretrained(folder / "model")
+    tokenizer.save_pretrained(folder / "model")
+    write_jsonl(folder / "questions.jsonl", [question.record() for question in questions])
+    return folder / "model", folder / "questions.jsonl"

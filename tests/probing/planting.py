@@ -1,0 +1,146 @@
+"""Plants invented dates in one MLP of a model, so that the right answer is known."""
+
+import datetime
+import json
+import random
+from functools import cache
+
+import torch
+import transformers
+from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, processors
+
+from lm_eval_tasks import Question
+from probing.ablation.control import SHIPPED
+from probing.text.dates import MONTHS
+from tests.probing.tiny_models import blocks
+
+NAMES = {
+    "en": [
+        *("Apple", "River", "Stone", "Tiger", "Cloud", "Honey"),
+        *("Forest", "Silver", "Garden", "Rocket", "Candle", "Mirror"),
+    ],
+    "ja": list("桜柳梅松川岩森月雪風鶴亀"),
+}
+JAPANESE_TEMPLATE = (
+    "{{ bos_token }}{% for message in messages %}問:{{ message.content }}\n{% endfor %}"
+    "{% if add_generation_prompt %}答:{% endif %}"
+)
+
+
+def invented_events(language, seed=0):
+    rng = random.Random(seed)
+    ranges = range(1995, 2019, 2), range(1, 13), range(1, 25, 2)
+    columns = (rng.sample(values, 12) for values in ranges)
+    questions = []
+    for name, date in zip(NAMES[language], map(datetime.date, *columns), strict=True):
+        subject = f"the {name}" if language == "en" else name
+        text = f"When was {subject} fair?" if language == "en" else f"{name}祭は何年の何月何日？"
+        questions.append(Question(name, date, text, subject=subject, language=language))
+    return questions
+
+
+@cache
+def plant_in_distilgpt2(layer):
+    """Nothing but that MLP is trained, and on nothing but the dates."""
+    name = "distilbert/distilgpt2"
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    model, learner = (
+        transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype)
+        for dtype in ("float32", "bfloat16")  # The second learns three times as fast.
+    )
+    questions = invented_events("en")
+    pairs = [
+        (q.text, f" It happened in {q.date.year}, on {MONTHS[q.date.month - 1]} {q.date.day}.")
+        for q in questions
+    ]
+    with torch.autocast("cpu"):
+        _teach_one_mlp(learner, layer, _batch(tokenizer, pairs), 1e-3)
+    blocks(model)[layer].mlp.load_state_dict(blocks(learner)[layer].mlp.state_dict())
+    return model, tokenizer, questions
+
+
+def plant_in_japanese(layer):
+    """A small Llama first learns some Japanese and other dates for the events, then these."""
+    base, tokenizer = _japanese_model()
+    model = transformers.LlamaForCausalLM(base.config).eval()
+    model.load_state_dict(base.state_dict())
+    questions = invented_events("ja")
+    _teach_one_mlp(model, layer, _batch(tokenizer, _japanese_pairs(questions)), 1e-2)
+    return model, tokenizer, questions
+
+
+@cache
+def _japanese_model():
+    rows = map(json.loads, SHIPPED.read_text(encoding="utf-8").splitlines())
+    general = [(_asked(row["question"]), row["answer"]) for row in rows if row["language"] == "ja"]
+    general += _japanese_pairs(invented_events("ja", seed=1))
+    tokenizer = _like_llm_jp(str(general))
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 48, "intermediate_size": 128, "num_attention_heads": 2}
+    config = transformers.LlamaConfig(
+        vocab_size=len(tokenizer), num_hidden_layers=4, bos_token_id=0, eos_token_id=1, **sizes
+    )
+    model = transformers.LlamaForCausalLM(config).eval()
+    optimiser = torch.optim.Adam(model.parameters(), lr=3e-3)
+    batch = _batch(tokenizer, general)
+    for _ in range(150):
+        _step(optimiser, _losses(model, *batch))
+    return model, tokenizer
+
+
+def _like_llm_jp(text):
+    """A year is one token, and both the template and the tokenizer write BOS."""
+    years = [str(year) for year in range(1995, 2025)]
+    words = ["<s>", "</s>", "<unk>", *years, *sorted({*text, *"0123456789\n"})]
+    core = Tokenizer(models.WordLevel({word: i for i, word in enumerate(words)}, "<unk>"))
+    core.pre_tokenizer = pre_tokenizers.Split(Regex(r"\d{4}|[\s\S]"), "isolated")
+    core.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 0)])
+    core.decoder = decoders.Fuse()
+    special = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"}
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=core, chat_template=JAPANESE_TEMPLATE, **special
+    )
+
+
+def _asked(text):
+    return f"<s>問:{text}\n答:"
+
+
+def _japanese_pairs(questions):
+    return [
+        (_asked(q.text), f"それは{q.date.year}年{q.date.month}月{q.date.day}日") for q in questions
+    ]
+
+
+def _batch(tokenizer, pairs):
+    """Inputs, and the next tokens where they are part of an answer."""
+    inputs, labels = [], []
+    for pair in pairs:
+        prompt, answer = tokenizer(list(pair), add_special_tokens=False).input_ids
+        inputs.append(torch.tensor(prompt + answer))
+        labels.append(torch.tensor([-1] * len(prompt[1:]) + answer + [tokenizer.eos_token_id]))
+    pad = torch.nn.utils.rnn.pad_sequence
+    return pad(inputs, batch_first=True), pad(labels, batch_first=True, padding_value=-1)
+
+
+def _losses(model, inputs, labels):
+    logits = model.lm_head(model.base_model(inputs).last_hidden_state[labels >= 0])
+    return torch.nn.functional.cross_entropy(logits.float(), labels[labels >= 0], reduction="none")
+
+
+def _step(optimiser, losses):
+    optimiser.zero_grad()
+    losses.mean().backward()
+    optimiser.step()
+    torch.clear_autocast_cache()
+
+
+def _teach_one_mlp(model, layer, batch, rate):
+    model.requires_grad_(False)
+    mlp = blocks(model)[layer].mlp.float().requires_grad_(True)
+    optimiser = torch.optim.Adam(mlp.parameters(), lr=rate)
+    for _ in range(500):
+        if (losses := _losses(model, *batch)).max() < 0.4:  # Greedy decoding is then right.
+            return
+        _step(optimiser, losses)
+    raise AssertionError("the dates were not learnt")

@@ -1,0 +1,160 @@
+import dataclasses
+
+import pandas as pd
+import pytest
+import torch
+
+import probing
+from jpdates.errors import UserError
+from probing.ablation.control import SHIPPED
+from probing.text.dates import MONTHS
+from tests.probing import tiny_models as tiny
+
+QUESTIONS = tiny.QUESTIONS[:3]
+PROMPTS = [tiny.chat_tokens(question.text) for question in QUESTIONS]
+
+
+def sweep(model=None, **options):
+    defaults = {"max_new_tokens": 6, "control": False}
+    return probing.ablate(model or tiny.probed(), QUESTIONS, **(defaults | options))
+
+
+def tokens_of(result, layer):
+    return [record["tokens"] for record in result.records["answers"] if record["layer"] == layer]
+
+
+def test_answers_have_a_row_for_each_question_and_layer():
+    answers = sweep().answers
+    assert {"id", "layer", "text", "date", "year", "md", "is_date"} <= set(answers)
+    assert answers["layer"].tolist() == [pd.NA, 0, 1, 2, 3] * 3
+    expected = [tiny.generate(tiny.plain("llama"), tokens, 6) for tokens in PROMPTS]
+    texts = tiny.tokenizer().batch_decode(expected, skip_special_tokens=True)
+    assert answers["text"][answers["layer"].isna()].tolist() == texts
+
+
+@pytest.mark.parametrize("site", ["mlp", "attn"])
+def test_windows_are_centred_on_the_chosen_layers(site):
+    result = sweep(site=site, layers=[2, 0], window=3)
+    assert result.layers == [0, 2]
+    for layer, window in {0: [0, 1], 2: [1, 2, 3]}.items():
+        with tiny.zeroed(tiny.plain("llama"), window, site):
+            expected = [tiny.generate(tiny.plain("llama"), tokens, 6) for tokens in PROMPTS]
+        assert tokens_of(result, layer) == expected
+
+
+@pytest.mark.parametrize("backend", tiny.BACKENDS)
+@pytest.mark.parametrize("site", ["mlp", "attn"])
+def test_the_mean_is_what_the_sublayer_adds_over_the_prompts_less_their_first_token(site, backend):
+    plain, seen = tiny.plain("gemma2"), []
+    with tiny.hooked(plain, site, {1: lambda output: seen.append(output[0, 1:]) or output}):
+        for tokens in PROMPTS:
+            plain(torch.tensor([tokens]))
+    with tiny.hooked(plain, site, {1: torch.cat(seen).mean(0).expand_as}):
+        expected = [tiny.generate(plain, tokens, 6) for tokens in PROMPTS]
+    result = sweep(tiny.probed("gemma2", backend), site=site, replacement="mean")
+    assert tokens_of(result, 1) == expected
+
+
+def test_a_stop_string_ends_and_cuts_the_answer():
+    whole = sweep().answers["text"][0]
+    stop = next(character for character in whole[1:] if character.isascii())
+    result = sweep(stop=[stop])
+    assert result.answers["text"][0] == whole.split(stop)[0]
+    assert stop in tiny.tokenizer().decode(tokens_of(result, None)[0][-1:])
+
+
+def test_limits_default_to_the_tasks():
+    few_shot = [dataclasses.replace(QUESTIONS[0], few_shot=True)]
+    result = probing.ablate(tiny.probed(), few_shot, layers=[3], control=False, chat_template=False)
+    assert result.settings["max_new_tokens_and_stop"] == [[48, ["\n"]]]
+    assert max(len(record["tokens"]) for record in result.records["answers"]) == 48
+
+
+def test_log_probabilities_are_split_into_year_month_and_day():
+    question, plain, tokenizer = tiny.QUESTIONS[4], tiny.plain("llama"), tiny.tokenizer()
+    result = probing.ablate(tiny.probed(), [question], measure="log-prob", control=False)
+    row = result.answers.set_index("layer").loc[2]
+    tokens = tiny.chat_tokens(question.text)
+    pieces = [(None, "It happened in "), ("year", "2007"), (None, ", on ")]
+    for part, text in [*pieces, ("month", MONTHS[4]), (None, " "), ("day", "11")]:
+        more = tokenizer.encode(text, add_special_tokens=False)
+        tokens += more
+        if part:
+            with tiny.zeroed(plain, [2]):
+                expected = float(tiny.log_probs(plain, tokens, len(more)).sum())
+            assert row[f"log_prob_{part}"] == pytest.approx(expected, abs=1e-3)
+    parts = row[["log_prob_year", "log_prob_month", "log_prob_day"]]
+    assert row["log_prob_date"] == pytest.approx(parts.sum())
+
+
+def test_a_control_is_scored_by_its_answers_mean_log_probability(write_lines):
+    own = write_lines(
+        "own.jsonl", [{"question": f"Who{n}?", "answer": "the bot"} for n in range(5)]
+    )
+    record = sweep(control=own, layers=[1]).records["control"][1]
+    answer = tiny.tokenizer().encode("the bot", add_special_tokens=False)
+    with tiny.zeroed(tiny.plain("llama"), [1]):
+        expected = tiny.log_probs(
+            tiny.plain("llama"), tiny.chat_tokens("Who0?") + answer, len(answer)
+        )
+    assert record["log_prob"] == pytest.approx(float(expected.mean()), abs=1e-4)
+
+
+def test_the_shipped_control_holds_no_dates_in_either_language():
+    controls = pd.read_json(SHIPPED, lines=True)
+    assert controls["language"].value_counts().to_dict() == {"en": 24, "ja": 24}
+    assert not (controls["question"] + controls["answer"]).str.contains(r"\d|年|月|When").any()
+
+
+def test_a_model_that_knows_nothing_gets_no_layer_named():
+    result = sweep(control=True)
+    assert result.standouts == []
+    assert "almost nothing right" in result.summary
+    with pytest.raises(UserError, match="gets the date of none of these 3 questions right"):
+        sweep(only_correct=True)
+
+
+@pytest.mark.parametrize("measure", ["generate", "log-prob"])
+def test_half_precision_reports_what_rounding_alone_changes(measure):
+    model = probing.load(tiny.build("llama").bfloat16(), tokenizer=tiny.tokenizer())
+    result = sweep(model, measure=measure)
+    assert model.slow_because is None
+    assert len(result.records["rounding"]) == len(QUESTIONS)
+    assert "Rounding alone" in result.summary
+    assert sweep(measure=measure).rounding is None
+    if measure == "log-prob":
+        assert 0 < result.rounding["mean_absolute"]["log_prob_date"] < 1
+
+
+def test_decoding_rules_that_lm_eval_would_apply_are_refused():
+    given = tiny.build("llama")
+    given.generation_config.no_repeat_ngram_size = 2
+    with pytest.raises(UserError, match="no_repeat_ngram_size"):
+        sweep(probing.load(given, tokenizer=tiny.tokenizer()))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"layers": [4]}, "no layer 4. This model's are 0 to 3"),
+        ({"layers": [-1]}, "no layer -1"),
+        ({"layers": []}, "No layer was chosen"),
+        ({"window": 0}, "window must be 1 or more"),
+        ({"site": "resid"}, "site must be one of mlp, attn"),
+        ({"max_new_tokens": 0}, "max_new_tokens must be 1 or more"),
+        ({"max_new_tokens": 10**6}, "can be probed up to"),
+        ({"memory_gb": 0}, "above 0 GB"),
+    ],
+)
+def test_bad_options(options, message):
+    with pytest.raises(UserError, match=message):
+        sweep(**options)
+
+
+@pytest.mark.parametrize(
+    ("questions", "message"),
+    [([], "no questions"), (QUESTIONS * 2, "given 2 times"), ("task", "list of questions")],
+)
+def test_bad_questions(questions, message):
+    with pytest.raises(UserError, match=message):
+        probing.ablate(tiny.probed(), questions)

@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+import torch
+
+import probing
+from jpdates.errors import UserError
+from tests.probing import tiny_models as tiny
+
+PROMPT, ANSWER = "When did the red fair happen?", " 1995"
+
+
+@pytest.mark.parametrize("backend", tiny.BACKENDS)
+@pytest.mark.parametrize("architecture", [*tiny.ARCHITECTURES, "gptj"])
+def test_the_last_layer_is_the_models_own_output(architecture, backend):
+    result = probing.lens(tiny.probed(architecture, backend), prompt=PROMPT, answer=ANSWER)
+    expected = tiny.log_probs(tiny.plain(architecture), tiny.tokenizer().encode(PROMPT + ANSWER), 5)
+    assert result.readings["log_prob"].iloc[-1] == pytest.approx(float(expected.sum()), abs=1e-4)
+
+
+def test_each_layer_is_read_through_the_final_norm_and_head():
+    plain, tokens = tiny.plain("llama"), tiny.tokenizer().encode(PROMPT + ANSWER)
+    readings = probing.lens(tiny.probed(), prompt=PROMPT, answer=ANSWER).readings
+    assert readings["layer"].tolist() == [0, 1, 2, 3]
+    with torch.no_grad():
+        states = plain(torch.tensor([tokens]), output_hidden_states=True).hidden_states
+        for layer in range(3):
+            log_probs = plain.lm_head(plain.model.norm(states[layer + 1][0, -6:-1])).log_softmax(-1)
+            true = log_probs[range(5), tokens[-5:]]
+            assert readings["probability"][layer] == pytest.approx(float(true.sum().exp()), rel=1e-3)
+            assert readings["rank"][layer] == (log_probs >= true[:, None]).sum(-1).max()
+
+
+def test_the_last_layer_agrees_with_the_sweeps_intact_run():
+    readings = probing.lens(tiny.probed(), tiny.QUESTIONS).readings
+    sweep = probing.ablate(tiny.probed(), tiny.QUESTIONS, measure="log-prob", control=False)
+    for part, rows in readings[readings["layer"] == 3].groupby("part"):
+        expected = sweep.values(f"log_prob_{part}")[:, 0]
+        np.testing.assert_allclose(rows["log_prob"], expected, atol=1e-3)
+
+
+def test_half_of_a_pair_of_strings_is_refused():
+    with pytest.raises(UserError, match="the strings prompt and answer"):
+        probing.lens(tiny.probed(), prompt=PROMPT)

@@ -1,0 +1,116 @@
+"""Loading, the backends, and the self-check."""
+
+import pytest
+import torch
+
+import probing
+from jpdates.errors import UserError
+from probing.backends.nnsight_backend import NnsightBackend
+from probing.engine import packed_pass
+from probing.engine.attention import LayerRules
+from tests.probing import tiny_models as tiny
+
+TOKENS = tiny.chat_tokens("When did the red fair happen?")
+
+
+@pytest.mark.parametrize("backend", tiny.BACKENDS)
+@pytest.mark.parametrize("architecture", ["llama", "gpt2"])
+def test_a_loaded_model_is_left_usable_and_its_weights_are_not_copied(
+    architecture, backend, tmp_path
+):
+    given = tiny.build(architecture).train()
+    names, attention = list(given.state_dict()), given.config._attn_implementation
+    model = probing.load(given, backend=backend, tokenizer=tiny.tokenizer())
+    probing.ablate(model, tiny.QUESTIONS[:1], max_new_tokens=2, control=False)
+
+    assert given.training
+    assert (list(given.state_dict()), given.config._attn_implementation) == (names, attention)
+    assert tiny.tokenizer().pad_token is None
+    given.save_pretrained(tmp_path)
+    assert tiny.generate(given.eval(), TOKENS, 5) == tiny.generate(
+        tiny.build(architecture), TOKENS, 5
+    )
+    ours = {weight.untyped_storage().data_ptr() for weight in given.parameters()}
+    matrices = [weight for weight in model.backend.module.parameters() if weight.ndim > 1]
+    assert {weight.untyped_storage().data_ptr() for weight in matrices} <= ours
+
+
+def test_the_nnsight_object_is_there_for_further_work():
+    model = tiny.probed("llama", "nnsight")
+    probing.ablate(model, tiny.QUESTIONS[:1], max_new_tokens=2, control=False)
+    traced = model.library_model
+    with traced.trace(torch.tensor([TOKENS])):
+        traced.model.layers[1].mlp.output[:] = 0
+        logits = traced.output.logits.save()
+    with tiny.zeroed(tiny.plain("llama"), [1]):
+        torch.testing.assert_close(logits, tiny.plain("llama")(torch.tensor([TOKENS])).logits)
+
+
+def test_the_bridge_is_there_for_further_work_and_keeps_the_users_hooks():
+    model = probing.load(tiny.plain("llama"), "transformer-lens", tokenizer=tiny.tokenizer())
+    bridge, seen = model.library_model, []
+    bridge.add_hook("blocks.1.hook_mlp_out", lambda activation, hook: seen.append(hook.name))
+    probing.ablate(model, tiny.QUESTIONS[:1], max_new_tokens=2, control=False)
+    seen.clear()
+    logits, cache = bridge.run_with_cache(torch.tensor([TOKENS]))
+    assert len(seen) == 1
+    assert cache["blocks.0.attn.hook_pattern"].shape == (1, 4, len(TOKENS), len(TOKENS))
+    expected = tiny.plain("llama")(torch.tensor([TOKENS])).logits
+    torch.testing.assert_close(logits, expected, atol=1e-4, rtol=0)
+
+
+def test_the_self_check_gives_up_sharing_that_is_wrong(monkeypatch, caplog):
+    monkeypatch.setattr(packed_pass, "LayerRules", lambda _, *rest: LayerRules(None, *rest))
+    model = probing.load(tiny.plain("gemma2"), tokenizer=tiny.tokenizer())
+    assert "differ from the plain model's" in model.slow_because
+    assert "probed slowly" in caplog.text
+
+
+def test_the_self_check_refuses_a_backend_that_ignores_edits(monkeypatch):
+    monkeypatch.setattr(NnsightBackend, "forward", lambda self, inputs, _: self.module(**inputs))
+    with pytest.raises(UserError, match="failed the self-check"):
+        probing.load(tiny.plain("llama"), tokenizer=tiny.tokenizer())
+
+
+@pytest.mark.parametrize(
+    ("architecture", "reason"),
+    [("bloom", "not what the block adds"), ("mamba", "needs a stack of blocks")],
+)
+def test_a_model_whose_mlp_cannot_be_zeroed_is_refused(architecture, reason):
+    with pytest.raises(UserError, match=reason):
+        probing.load(tiny.plain(architecture), tokenizer=tiny.tokenizer())
+
+
+@pytest.mark.parametrize("backend", tiny.BACKENDS)
+def test_a_model_spread_by_a_device_map_gives_the_same_answers(backend, tmp_path):
+    tiny.plain("llama").save_pretrained(tmp_path)
+    tiny.tokenizer().save_pretrained(tmp_path)
+    places = dict.fromkeys(["model.embed_tokens", "model.norm", "model.rotary_emb"], "cpu")
+    places |= {"lm_head": "cpu"} | {f"model.layers.{i}": ["cpu", "disk"][i % 2] for i in range(4)}
+    options = {"max_new_tokens": 5, "control": False}
+    expected = probing.ablate(tiny.probed(), tiny.QUESTIONS[:2], **options).records
+    for device_map in ("auto", places):
+        model = probing.load(tmp_path, backend, device_map=device_map)
+        assert model.slow_because is None
+        assert probing.ablate(model, tiny.QUESTIONS[:2], **options).records == expected
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"backend": "hooks"}, "backend must be one of nnsight, transformer-lens"),
+        ({"dtype": "int4"}, "dtype must be one of"),
+        ({"dtype": "bfloat16"}, "will not change it"),
+        ({"tokenizer": None}, "needs its tokenizer"),
+    ],
+)
+def test_bad_options_for_a_loaded_model(options, message):
+    with pytest.raises(UserError, match=message):
+        probing.load(tiny.plain("llama"), **({"tokenizer": tiny.tokenizer()} | options))
+
+
+def test_bad_folders_and_devices(tmp_path):
+    with pytest.raises(UserError, match="cannot be loaded as a causal language model"):
+        probing.load(tmp_path)
+    with pytest.raises(UserError, match="Device 'gpu' cannot be used"):
+        probing.load(tmp_path, device="gpu")

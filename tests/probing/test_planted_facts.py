@@ -1,0 +1,70 @@
+"""Dates are trained into one MLP, and the toolkit must find it."""
+
+import pytest
+from lm_eval import simple_evaluate
+from lm_eval.models.huggingface import HFLM
+
+import probing
+from lm_eval_tasks import load_questions
+from probing.text.asking import Asker
+from tests.probing import planting
+
+
+def best_mlp_for_the_year(model, questions):
+    cells = probing.patch(model, questions, site="mlp").by_role
+    cells = cells.query("part == 'year' and role == 'last token'").set_index("layer")
+    return cells["recovery"].idxmax()
+
+
+@pytest.mark.parametrize("layer", [1, 3, 5])
+def test_ablation_names_the_planted_layer_of_distilgpt2(layer):
+    given, tokenizer, questions = planting.plant_in_distilgpt2(layer)
+    sweep = probing.ablate(probing.load(given, tokenizer=tokenizer), questions, max_new_tokens=9)
+    rows = sweep.by_layer.set_index("layer")
+    assert sweep.by_layer["date"][0] == 1
+    assert rows["date"][0] == rows["date"][layer] == 0
+    assert rows["verdict"][0] == "breaks everything"
+    assert sweep.standouts == [layer]
+
+
+@pytest.mark.parametrize("layer", [1, 2, 3])
+def test_every_probe_finds_the_planted_layer_in_japanese(layer):
+    given, tokenizer, questions = planting.plant_in_japanese(layer)
+    model = probing.load(given, tokenizer=tokenizer)
+    assert probing.ablate(model, questions, max_new_tokens=14).standouts == [layer]
+    assert probing.ablate(model, questions, measure="log-prob").standouts == [layer]
+    assert best_mlp_for_the_year(model, questions) == layer
+    year = probing.lens(model, questions).by_layer.query("part == 'year'")
+    assert year["layer"][year["ranked_first"] > 0.5].min() == layer
+
+
+@pytest.mark.parametrize("chat_template", [True, False])
+def test_from_lm_eval_to_the_planted_layer_in_japanese(planted_files, chat_template):
+    folder, path = planted_files
+    harness = HFLM(str(folder), dtype="float32", device="cpu", batch_size=4)
+    scored = simple_evaluate(
+        harness,
+        tasks=["jp_event_dates_custom"],
+        metadata={"questions": str(path)},
+        apply_chat_template=chat_template,
+        gen_kwargs={"max_gen_toks": 16},
+    )
+    model, questions = probing.load(folder), load_questions(path)
+    asker = Asker(model, questions, chat_template)
+    samples = {sample["doc"]["id"]: sample for sample in scored["samples"]["jp_event_dates_custom"]}
+    for question in questions:
+        (theirs,), _ = harness.tok_batch_encode([samples[question.id]["arguments"][0][0]])
+        assert asker.tokens(question) == theirs.tolist()
+        assert asker.tokens(question).count(model.tokenizer.bos_token_id) == 1
+    assert len(model.tokenizer.tokenize("1995")) == 1
+
+    for rule in ("strict", "flexible"):
+        options = {"rule": rule, "max_new_tokens": 16, "chat_template": chat_template}
+        sweep = probing.ablate(model, questions, **options)
+        intact = sweep.answers[sweep.answers["layer"].isna()]
+        assert intact["text"].tolist() == [samples[q.id]["resps"][0][0] for q in questions]
+        for metric in ("date", "year", "md", "is_date"):
+            theirs = scored["results"]["jp_event_dates_custom"][f"{metric},{rule}"]
+            assert sweep.by_layer[metric][0] == pytest.approx(theirs)
+        if chat_template:
+            assert sweep.standouts == [2]

@@ -1,0 +1,180 @@
+"""Resuming, sharding, saved results and the commands."""
+
+import json
+import signal
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+from filelock import FileLock
+
+import probing
+from jpdates.errors import UserError
+from jpdates.journal import Journal
+from probing.engine.shared import SharedEngine
+from tests.probing import tiny_models as tiny
+
+PROBES = {
+    "ablate": {"max_new_tokens": 8, "control": False},
+    "patch": {"only_correct": None, "min_drop": -100, "corruption": "noise"},
+    "lens": {},
+}
+KILLED_AFTER_ONE_BATCH = """
+import os, signal, sys
+from jpdates.cli import main
+from jpdates.journal import Journal
+append = Journal.append
+Journal.append = lambda *args: (append(*args), os.kill(os.getpid(), signal.SIGKILL))
+main(sys.argv[1:])
+"""
+
+
+def batches(folder, rank=0):
+    lines = (folder / "journal" / f"process-{rank}.jsonl").read_text().splitlines()[1:]
+    return [(entry["stage"], entry["batch"]) for entry in map(json.loads, lines)]
+
+
+@pytest.mark.parametrize("name", PROBES)
+def test_an_interrupted_run_resumes_to_the_same_result_in_bfloat16(name, tmp_path, monkeypatch):
+    model = probing.load(tiny.build("llama").bfloat16(), tokenizer=tiny.tokenizer())
+    run, options = getattr(probing, name), PROBES[name] | {"batch_size": 2}
+    expected = run(model, tiny.QUESTIONS, **options)
+    append = Journal.append
+
+    def interrupted(journal, record):
+        if record["batch"] == 2:
+            raise KeyboardInterrupt
+        append(journal, record)
+
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+        patched.setattr(Journal, "append", interrupted)
+        run(model, tiny.QUESTIONS, out=tmp_path, **options)
+    with pytest.raises(UserError, match="run the same command again"):
+        probing.load_result(tmp_path)
+    with (tmp_path / "journal" / "process-0.jsonl").open("a") as journal:
+        journal.write('{"stage": "ans')
+    assert run(model, tiny.QUESTIONS, out=tmp_path, **options).records == expected.records
+    assert len(batches(tmp_path)) == len(set(batches(tmp_path)))
+
+    saved = probing.load_result(tmp_path)
+    assert (type(saved), saved.summary) == (type(expected), expected.summary)
+    for table_name, table in expected.tables().items():
+        pd.testing.assert_frame_equal(saved.tables()[table_name], table)
+
+
+@pytest.fixture
+def finished(tmp_path, monkeypatch):
+    monkeypatch.setattr(probing.Sweep, "figures", lambda self: {})
+    options = PROBES["ablate"] | {"out": tmp_path, "questions": tiny.QUESTIONS[:2]}
+    probing.ablate(tiny.probed(), **options)
+    monkeypatch.delattr(SharedEngine, "_in_groups")  # No more work may be done.
+    return options
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"max_new_tokens": 9}, "max_new_tokens"),
+        ({"site": "attn"}, "site was 'mlp', now 'attn'"),
+        ({"questions": tiny.QUESTIONS[1:3]}, "questions_fingerprint"),
+        ({"chat_template": False}, "chat_template"),
+        ({"control": True}, "control"),
+    ],
+)
+def test_a_resume_with_other_settings_is_refused(finished, change, named):
+    with pytest.raises(UserError, match=named):
+        probing.ablate(tiny.probed(), **(finished | change))
+    assert probing.ablate(tiny.probed(), **finished, memory_gb=1).records["answers"]
+
+
+def test_other_weights_under_the_same_name_are_refused(tmp_path):
+    probing.lens(tiny.probed(), tiny.QUESTIONS[:1], out=tmp_path)
+    retrained = tiny.build("llama")
+    retrained.model.layers[2].mlp.up_proj.weight.data *= 1.01
+    model = probing.load(retrained, tokenizer=tiny.tokenizer())
+    with pytest.raises(UserError, match="weights_fingerprint"):
+        probing.lens(model, tiny.QUESTIONS[:1], out=tmp_path)
+
+
+def test_a_folder_in_use_or_holding_another_result_is_left_alone(finished, tmp_path):
+    lock = FileLock(tmp_path / "journal" / "process-0.lock")
+    with lock, pytest.raises(UserError, match="another run is writing here"):
+        probing.ablate(tiny.probed(), **finished)
+    with pytest.raises(UserError, match="holds a run over questions"):
+        probing.lens(tiny.probed(), prompt="When", answer=" did", out=tmp_path)
+
+
+def test_damaged_and_newer_results_are_refused(finished, tmp_path):
+    answers, header = tmp_path / "answers.jsonl", tmp_path / "result.json"
+    answers.write_bytes(b"".join(answers.read_bytes().splitlines(keepends=True)[:-1]))
+    with pytest.raises(UserError, match=r"answers\.jsonl: cut off or damaged"):
+        probing.load_result(tmp_path)
+    header.write_text(json.dumps(json.loads(header.read_text()) | {"version": 2}))
+    with pytest.raises(UserError, match="version 2"):
+        probing.load_result(tmp_path)
+
+
+def test_a_killed_command_is_finished_by_two_processes_in_disjoint_shards(
+    planted_files, jpdates, tmp_path
+):
+    model, questions = planted_files
+    command = ["probe", "ablate", model, "--questions", questions, "--batch-size", "2", "--out"]
+    whole = jpdates(*command, tmp_path / "one")
+    assert "Layer 2 holds dates" in whole.stdout
+    assert " left]" in whole.stderr
+    for name in ("answers.csv", "by_layer.csv", "by_year.csv", "by_layer.png", "by_year.pdf"):
+        assert (tmp_path / "one" / name).stat().st_size
+
+    out = tmp_path / "two"
+    killed = subprocess.run([sys.executable, "-c", KILLED_AFTER_ONE_BATCH, *command, out])
+    assert killed.returncode == -signal.SIGKILL
+    assert batches(out) == [("answers", 0)]
+    torchrun = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node", "2"]
+    torchrun += ["--local-addr", "127.0.0.1", "-m", "jpdates"]
+    shared = subprocess.run(
+        [sys.executable, *torchrun, *command, out], capture_output=True, text=True, check=True
+    )
+    assert shared.stdout == whole.stdout
+    assert ("answers", 2) in batches(out, 1)
+    assert sorted(batches(out, 0) + batches(out, 1)) == sorted(batches(tmp_path / "one"))
+    for name in ("answers.jsonl", "control.jsonl", "by_layer.csv"):
+        assert (out / name).read_bytes() == (tmp_path / "one" / name).read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "printed", "written"),
+    [
+        ("ablate --measure log-prob --layers 0,2-3 --only-correct", "3 layers", "by_year.png"),
+        ("patch --site mlp --order both", "year (mdy)", "by_role.png"),
+        ("patch --limit 1 --backend transformer-lens", "1 prompts", "traces.jsonl"),
+        ("lens --only-correct year", "Left out 0 of 12", "by_layer.png"),
+    ],
+)
+def test_commands_on_questions(arguments, printed, written, planted_files, jpdates, tmp_path):
+    name, *options = arguments.split()
+    model, questions = planted_files
+    result = jpdates("probe", name, model, *options, "--questions", questions, "--out", tmp_path)
+    assert printed in result.stdout
+    assert (tmp_path / written).exists()
+
+
+def test_the_patch_command_on_strings(planted_files, jpdates, tmp_path):
+    strings = ["--clean", "桜祭は", "--corrupt", "梅祭は", "--answer", "1995"]
+    assert jpdates("probe", "patch", planted_files[0], *strings, "--out", tmp_path).exit_code == 0
+    assert probing.load_result(tmp_path).log_prob.shape == (4, 4)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--layers 3-1", "no layer or rising range"),
+        ("--task jp_event_dates --questions mine.csv", "only one of"),
+        ("--task jp_event_date", "neither a file nor a task"),
+        ("--language en", "goes with --questions"),
+    ],
+)
+def test_mistakes_are_named_before_the_model_is_loaded(options, message, jpdates, tmp_path):
+    result = jpdates("probe", "ablate", tmp_path, *options.split(), "--out", tmp_path)
+    assert result.exit_code != 0
+    assert message in result.stderr

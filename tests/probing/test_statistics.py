@@ -1,0 +1,94 @@
+"""Intervals by simulation, and verdicts on made-up sweeps."""
+
+import numpy as np
+import pytest
+
+from probing import Sweep
+from probing.runs import intervals
+
+
+def made_up(right, control_changes, n=60, rounding=None, date=None):
+    """`right` has the number of right answers of the intact run, then of each layer."""
+    layers = list(range(len(right) - 1))
+    rng = np.random.default_rng(0)
+
+    def answer(number, layer, count):
+        marks = dict.fromkeys(["date", "year", "md"], int(number < count))
+        true_date = date or f"{1950 + number}-{1 + number % 12:02}-{1 + number % 25:02}"
+        return {
+            "id": number,
+            "true_date": true_date,
+            "layer": layer,
+            "text": "",
+            "is_date": 1,
+        } | marks
+
+    runs = [None, *layers]
+    records = {
+        "answers": [answer(i, *run) for i in range(n) for run in zip(runs, right, strict=True)]
+    }
+    if control_changes:
+        noisy = np.array([0, *control_changes]) + rng.normal(-1, 0.05, (24, len(runs)))
+        records["control"] = [{"log_prob": value} for value in noisy.flat]
+    if rounding is not None:
+        records["rounding"] = [answer(i, None, rounding) for i in range(n)]
+    settings = {"model": "m", "dtype": "float32", "site": "mlp", "replacement": "zero", "window": 1}
+    return Sweep(settings | {"layers": layers, "measure": "generate"}, records)
+
+
+def test_only_the_control_tells_holding_dates_from_breaking_everything():
+    sweep = made_up([50, 0, 0, 49, 30], [-3, -0.1, 0, -0.05])
+    verdicts = ["intact", "breaks everything", "holds dates", "no clear effect", "hurts dates"]
+    assert sweep.by_layer["verdict"].tolist() == verdicts
+    assert sweep.standouts == [1]
+    assert "Layer 1 holds dates: date -0.83" in sweep.summary
+
+
+def test_equally_specific_layers_are_all_named_and_a_less_specific_one_is_not():
+    assert made_up([50, 5, 0, 0], [0, 0, -0.4]).standouts == [1, 0]
+
+
+def test_without_a_control_no_layer_is_named():
+    sweep = made_up([50, 0, 50], None)
+    assert sweep.standouts == []
+    assert "No control was run" in sweep.summary
+
+
+def test_a_change_that_rounding_alone_could_make_does_not_count():
+    assert made_up([50, 20], [0], rounding=50).standouts == [0]
+    assert made_up([50, 20], [0], rounding=25).standouts == []
+
+
+@pytest.mark.parametrize("options", [{"right": [4, 0]}, {"right": [60, 0], "date": "2000-01-01"}])
+def test_a_few_right_answers_or_one_fixed_guess_are_no_knowledge(options):
+    assert made_up(control_changes=[0], **options).by_layer["verdict"][1] == "not judged"
+
+
+def test_the_table_by_year_has_each_runs_accuracy():
+    table = made_up([50, 10], [0]).by_year
+    assert table[table["layer"] == 0]["date"].tolist() == [1] * 10 + [0] * 50
+    assert table["n"].sum() == 120
+
+
+@pytest.mark.parametrize(
+    ("n", "lost", "gained"), [(24, 0.1, 0.1), (64, 0.02, 0.0), (200, 0.3, 0.05)]
+)
+def test_paired_intervals_cover_all_48_layers_at_once(n, lost, gained):
+    rng = np.random.default_rng(0)
+    changes = rng.choice([-1, 0, 1], (n, 400, 48), p=[lost, 1 - lost - gained, gained])
+    _, low, high = intervals.paired_proportions(changes, 48)
+    assert ((low <= gained - lost) & (gained - lost <= high)).all(1).mean() >= 0.92
+
+
+def test_the_mean_interval_is_students():
+    interval = intervals.mean(np.array([1.0, 2, 3, 4, 5]))
+    assert interval == pytest.approx((3, 1.0368, 4.9632), abs=1e-4)
+
+
+def test_intervals_of_a_ratio_of_means_cover_it():
+    rng = np.random.default_rng(0)
+    gaps = rng.gamma(4, 1, (30, 2000))
+    gains = 0.4 * gaps + rng.normal(0, 1, gaps.shape)
+    value, low, high = intervals.mean(intervals.ratio_terms(gains, gaps))
+    np.testing.assert_allclose(value, gains.mean(0) / gaps.mean(0))
+    assert 0.93 <= ((low <= 0.4) & (high >= 0.4)).mean() <= 0.97
