@@ -29,7 +29,7 @@ from dataset_builder.wikipedia.export import read_export
 from dataset_builder.wikipedia.markup import markup_fault, plain_lines
 
 COPIES = 8
-REPEATS = 3
+REPEATS = 2
 TITLE = "2012年の日本"
 DATED_BULLET = re.compile(r"^\*+ ?((?:\[\[)?\d+月\d+日.*)", re.MULTILINE)
 

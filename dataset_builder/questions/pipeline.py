@@ -1,5 +1,6 @@
 """The pipeline of the paper's appendix A: extract, split, ask, screen, review."""
 
+import sys
 from collections.abc import Container, Sequence
 from pathlib import Path
 
@@ -27,6 +28,8 @@ def build_questions(
     extraction = extract_events(export, years, world)
     if not extraction.events:
         raise UserError(" ".join([f"{export}: no dated event was found.", *extraction.warnings]))
+    for warning in extraction.warnings:  # Now, before anything is spent, and again at the end.
+        print(warning, file=sys.stderr)
     if client.dry_run:
         _foresee(client, extraction, _run_stages(client, extraction, limit))
         return None

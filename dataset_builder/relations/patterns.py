@@ -83,5 +83,7 @@ def propose_patterns(client: Client) -> list[str]:
             failures.append(f"{relation}: {reply.cause}")
         else:
             rows += [(relation, item.pattern, item.example) for item in reply.patterns]
+    if not rows:
+        raise UserError(f"Every request failed ({failures[0]}). Run it again, or change --model.")
     write_csv(path, ["relation", "pattern", "examples"], rows)
     return failures

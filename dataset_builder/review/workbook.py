@@ -17,6 +17,9 @@ from jpdates.errors import UserError
 from jpdates.files import atomic_path
 from jpdates.tables import MAX_LINES_ABOVE_HEADER, MAX_TABLE_BYTES, Row, column_name
 
+_LINE_POINTS = 15
+_MAX_ROW_POINTS = 409
+
 
 def write_workbook(
     path: Path,
@@ -45,6 +48,9 @@ def write_workbook(
             listed = DataValidation("list", f'"{",".join(choices[1])}"', allow_blank=True)
             listed.add(f"{letter}2:{letter}{len(rows) + 1}")
             sheet.add_data_validation(listed)
+    for number, row in enumerate(rows, start=2):  # Not every program fits a row to its text.
+        lines = max(_line_count(row.get(name, ""), width) for name, width in widths.items())
+        sheet.row_dimensions[number].height = min(_LINE_POINTS * lines + 4, _MAX_ROW_POINTS)
     sheet.freeze_panes = "A2"
     sheet.auto_filter.ref = sheet.dimensions
     notes = book.create_sheet("how to review")
@@ -53,6 +59,12 @@ def write_workbook(
         notes.append([line])
     with atomic_path(path) as temporary:
         book.save(temporary)
+
+
+def _line_count(text: str, width: int) -> int:
+    """Roughly: a Japanese character is two columns wide, and wrapping wastes a few."""
+    sizes = [sum(1 if mark.isascii() else 2 for mark in line) for line in text.split("\n")]
+    return sum(1 if size <= width else size // (width - 4) + 1 for size in sizes)
 
 
 def read_workbook(path: Path, required: Sequence[str]) -> list[Row]:

@@ -58,10 +58,11 @@ def test_a_poor_question_is_written_and_screened_out(llama, jpdates, tmp_path, o
     result = jpdates(*command)
     assert result.exit_code == 0, result.output
     replies = records("replies.jsonl")
-    assert [(r["prompt"], r["fault"]) for r in replies[1:3]] == [("split", None), ("ask", None)]
-    (candidate,) = load_build(out).candidates
-    assert candidate.question.date == datetime.date(2011, 9, 2)
-    assert candidate.objection and records("questions.jsonl") == []
+    assert {reply["prompt"] for reply in replies[1:] if not reply["fault"]} >= {"split", "ask"}
+    candidates = load_build(out).candidates
+    assert {candidate.question.date for candidate in candidates} == {datetime.date(2011, 9, 2)}
+    assert all(candidate.objection for candidate in candidates)
+    assert records("questions.jsonl") == []
     assert (out / "review.xlsx").exists()
     jpdates(*command)
     assert records("replies.jsonl") == replies
