@@ -26,25 +26,26 @@ class Mention(NamedTuple):
 
 
 _YEAR = r"(?P<y>[12]\d{3})(?!\d)"
-_EN_YEAR = r"'?(?P<y>[12]\d{3}|(?<=')\d\d)(?!\d)"
+_EN_YEAR = r"'?(?P<y>[12]\d{3}|(?<=')\d\d|(?<=, )[1-9]\d\d(?=\.(?!\d)|$| ?(?:ad|ce)\b))(?!\d)"
 _MONTH = r"(?P<m>\d{1,2})"
 _DAY = r"(?P<d>\d{1,2})(?!\d)"
 _NAME = rf"(?P<m>{MONTH_NAME})\.?"
 _ORDINAL = r"(?:st|nd|rd|th)"
 _WEEKDAY = r"(?:(?:mon|tues?|wednes|wed|thurs?|thu|fri|satur|sat|sun)(?:day)?\.?,? )"
-_GAP = r"\s?(?:\([^()\n]{0,16}\))?[\sの、,:・()]{0,3}"
+_GAP = r"\s?(?:\([^()\n]{0,16}\))?[\sの、,:・()|]{0,3}"
 _JA_DAY = rf"{_DAY}(?: ?[-~・、] ?\d{{1,2}})? ?\)?[日号](?!間)"
 _JA_MONTH = rf"{_MONTH} ?\)?月(?!曜)"
-_JA_YEAR = r"(?P<y>\d{3,4}|(?<=')\d\d|6[5-9]|[7-9]\d) ?\)?年"  # No era reached a 65th year.
+# Two digits from 65 up are a Western year, since no era lasted that long. 戦後70年 is a span.
+_JA_YEAR = r"(?P<y>\d{3,4}|(?<=')\d\d|(?<![一-龥])(?:6[5-9]|[7-9]\d))\)?年"
 # The first day of "March 11-13" or "March 11 to March 13".
 _EN_DAY = rf"{_DAY}{_ORDINAL}?(?![:a-z]|[.,]\d{{1,3}}(?!\d))"
 _RANGE_END = rf"(?: ?(?:-|to|and|through) ?(?:{MONTH_NAME} )?\d{{1,2}}{_ORDINAL}?(?=,? \d{{4}}))?"
 _BEFORE_YEAR = r"(?: \d\d:\d\d:\d\d| \([a-z]{3,9}\))? ?[-,/(]?\s?(?:(?:of|in) (?:the year )?)?"
-_FIELD = r"(?: is| was| of| ?[:=は])? ?(?:the )?"
+_FIELD = r"(?: is| was| of| ?[:=は|])? ?(?:the )?"
 _YEAR_FIELD = rf"(?:year|年){_FIELD}{_YEAR}"
 _MONTH_FIELD = rf"(?:month|月){_FIELD}(?P<m>{MONTH_NAME}|\d{{1,2}}(?!\d))"
 _DAY_FIELD = rf"(?:(?<![a-z])day|date|日){_FIELD}{_DAY}(?![-/.]\d)"
-_NEXT_FIELD = r"[^\d]{1,24}?(?:\d[.)] )?"
+_NEXT_FIELD = r"(?: ?\(\d{1,2}\))?[^\d]{1,24}?(?:\d[.)] )?"
 _COUNTED_THINGS = (
     r" ?-?(?:series|yen|people|persons|km|m\b|kilomet|met(?:er|re)|tons?\b|cc\b|years|points|units"
     r"|hours|jst|gmt|utc|[系形円人名件台本個万億号番型時点社戸棟便両回%])"
@@ -54,22 +55,26 @@ _STARTING_WITH_DIGIT = (
     rf"{_JA_YEAR}{_GAP}{_JA_MONTH}(?:{_GAP}{_JA_DAY})?",
     rf"{_YEAR} ?年{_GAP}{_MONTH}[/.]{_DAY}",
     rf"{_YEAR} ?年{_GAP}(?P<newyear>元[日旦])",
-    rf"{_YEAR}(?P<sep> ?[-/.・] ?|, ){_MONTH}(?P=sep){_DAY}",
+    rf"{_YEAR}(?P<sep> ?[-/.・|] ?|, ){_MONTH}(?P=sep){_DAY}",
     r"(?P<y>(?:19|20)\d\d)(?P<m>0[1-9]|1[0-2])(?P<d>[0-3]\d)(?![\d円人])",
     rf"{_YEAR},?[-/ ]{_WEEKDAY}?{_NAME},?[-/ ]{_EN_DAY}(?!,? \d{{4}})",
     rf"{_YEAR},? (?:on )?{_DAY}{_ORDINAL}? (?:of )?{_NAME}(?!,? \d)",
+    rf"{_YEAR}(?: \(year\),?| \|) {_NAME}(?: \(month\),?| \|) {_DAY}",
     rf"{_YEAR}, {_NAME}(?!,? \d)",
     rf"{_JA_MONTH}{_GAP}{_JA_DAY}(?:(?: ?\(|, ?){_YEAR}年?(?=[)。.]|です|$))?",
     rf"{_DAY}{_ORDINAL}?(?: ?(?:-|to|and) ?\d{{1,2}}{_ORDINAL}?)?(?:\.? |[-/])?"
-    rf"(?:(?:day )?of )?{_NAME}(?! \d{{1,2}}(?![\d:]))(?:{_BEFORE_YEAR}{_EN_YEAR})?",
+    rf"(?:(?:day )?of )?{_NAME}(?! \d{{1,2}}(?![\d:]))"
+    rf"(?: ?(?:-|to|and|until) ?\d{{1,2}}{_ORDINAL}? {MONTH_NAME}(?=,? \d{{4}}))?"
+    rf"(?:{_BEFORE_YEAR}{_EN_YEAR})?",
     rf"{_DAY}{_ORDINAL}(?: day)? of the {_MONTH}{_ORDINAL} month(?:{_BEFORE_YEAR}{_EN_YEAR})?",
     rf"(?P<either>\d{{1,2}}(?P<sep>[-/.])\d{{1,2}})(?P=sep){_YEAR}",
-    rf"{_YEAR} ?年(?![代度間前後]|以上|ぶり)",
-    rf"(?<![a-z$¥#])(?P<y>1[5-9]\d\d|20\d\d)(?![\da-z]|'s|[.,]\d| ?年|{_COUNTED_THINGS})",
+    rf"{_YEAR} ?年(?![代度間]|[前後](?![半後])|以上|ぶり)",
+    rf"(?<![a-z$¥#])(?P<y>1[5-9]\d\d|20\d\d|(?<=\bin )1\d{{3}})"
+    rf"(?![\da-z]|'s|[.,]\d| ?年|{_COUNTED_THINGS})",
 )
 _STARTING_WITH_WORD = (
     rf"{_NAME}(?:,? (?:the )?|[-/])?{_EN_DAY}{_RANGE_END}(?:{_BEFORE_YEAR}{_EN_YEAR})?",
-    rf"{_NAME},? (?:of )?{_YEAR}(?:,? on the {_DAY}{_ORDINAL}(?= day|[.,]|$))?",
+    rf"{_NAME},? (?:of )?{_YEAR}(?:,? (?:\w+ly )?on the {_DAY}{_ORDINAL}(?= day|[.,]|$))?",
     rf"{_YEAR_FIELD}{_NEXT_FIELD}{_MONTH_FIELD}(?:{_NEXT_FIELD}{_DAY_FIELD})?",
     rf"{_DAY_FIELD}{_NEXT_FIELD}{_MONTH_FIELD}{_NEXT_FIELD}{_YEAR_FIELD}",
     rf"{_MONTH_FIELD}{_NEXT_FIELD}{_DAY_FIELD}(?:{_NEXT_FIELD}{_YEAR_FIELD})?",
@@ -77,7 +82,7 @@ _STARTING_WITH_WORD = (
 # In each group the first pattern that fits wins, so longer forms come first.
 _DIGIT_FORMS = [re.compile(pattern, re.ASCII) for pattern in _STARTING_WITH_DIGIT]
 _WORD_FORMS = [re.compile(pattern, re.ASCII) for pattern in _STARTING_WITH_WORD]
-_START = re.compile(rf"(?P<digits>[0-9]+)|{'|'.join(_MONTHS)}|year|month|day|[年月](?= ?[:は])")
+_START = re.compile(rf"(?P<digits>[0-9]+)|{'|'.join(_MONTHS)}|year|month|day|[年月](?=[:は|])")
 
 
 def find_mentions(text: str) -> list[Mention]:

@@ -27,11 +27,13 @@ _FIRST_YEAR = {
 # Not NFKC over the whole text: that takes quadratic time on a run of combining marks.
 _COMPATIBILITY_FORMS = [*range(0xFF01, 0xFF66), *range(0x32C0, 0x32CC), *range(0x337B, 0x337F)]
 _COMPATIBILITY_FORMS += [0x32FF, *range(0x33E0, 0x33FF)]
-_DECORATION = dict.fromkeys('*_`"“”「」『』【】〔〕[]{}〈〉《》\\\r\u200b\ufeff', "")
+# Each becomes a space, which every notation allows, so that "on**May 1**" keeps its two words.
+_DECORATION = dict.fromkeys('*_`"“”「」『』【】〔〕[]{}〈〉《》\\$\r', " ")
 _LOOKALIKES = {
     **dict.fromkeys("\t\xa0\u2002\u2003\u2009\u202f\u3000", " "),
     **dict.fromkeys("‐‑‒–−", "-"),
     **{"’": "'", "〜": "~", "○": "〇", "◯": "〇", "廿": "二十", "卅": "三十"},
+    **dict.fromkeys("\u200b\ufeff", ""),
     **_DECORATION,
 }
 _PLAIN = {
@@ -40,8 +42,11 @@ _PLAIN = {
     for plain in [unicodedata.normalize("NFKC", chr(code))]
 } | _LOOKALIKES
 _UNPLAIN = re.compile(f"[{re.escape(''.join(_PLAIN))}]")
-_MARKUP = re.compile(r"</?(?:b|i|u|em|strong|sup|span|mark)>")
-_SPACES = re.compile("  +")
+_MARKUP = re.compile(
+    r"</?(?:b|i|u|em|strong|sup|span|mark)>|\\(?:boxed|text[a-z]{0,2}|math[a-z]{2})"
+)
+_SPARE_SPACES = re.compile(r" (?:(?=[ ,.:)\n、。])|(?<=[(\n] )|(?=(?:st|nd|rd|th)\b))")
+_SPACES_IN_JAPANESE = re.compile(r" (?:(?<![a-z] )(?=[ぁ-龥])|(?<=[ぁ-龥] )(?![a-z]))")
 
 _KANJI_DIGITS = "〇零一二三四五六七八九"
 _KANJI_NUMBER = re.compile(rf"[{_KANJI_DIGITS}十百千]++(?: ?[年月日)])?")
@@ -70,9 +75,10 @@ _DATE_GOES_ON = re.compile(r",? (?:of |in )?(?:\d{4}|nineteen|twenty|two thousan
 
 
 def normalise(text: str) -> str:
-    text = _UNPLAIN.sub(lambda found: _PLAIN[found[0]], text).lower()
-    text = _SPACES.sub(" ", _MARKUP.sub("", text))
+    text = _UNPLAIN.sub(lambda found: _PLAIN[found[0]], _MARKUP.sub("", text)).lower()
+    text = _SPARE_SPACES.sub("", text).strip()
     if not text.isascii():
+        text = _SPACES_IN_JAPANESE.sub("", text)
         text = _KANJI_NUMBER.sub(_kanji_as_digits, text)
     if _ERA_HINT.search(text):
         text = _ERA_YEAR.sub(_era_as_western_year, text)

@@ -78,7 +78,7 @@ def _given_as_answer(text: str, mentions: list[Mention]) -> list[Mention]:
     if not mentions or not has_cues(text):
         return mentions
     stances = [stance_on(text, mention) for mention in mentions]
-    best = Stance.GIVEN if Stance.GIVEN in stances or has_refusal(text) else Stance.AS_OF
+    best = Stance.GIVEN if Stance.GIVEN in stances or has_refusal(text) else Stance.PASSING
     return [mention for mention, stance in zip(mentions, stances, strict=True) if stance is best]
 
 

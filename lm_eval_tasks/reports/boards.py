@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from lm_eval_tasks.questions import Question, fingerprint
-from lm_eval_tasks.reports.runs.run import Run
+from lm_eval_tasks.reports.runs.run import Run, Settings
 
 
 @dataclass(frozen=True)
@@ -69,11 +69,7 @@ def group_into_boards(runs: Sequence[Run]) -> list[Board]:
 def _labelled(runs: list[Run]) -> dict[str, Run]:
     labels = _tell_apart(
         [run.model for run in runs],
-        lambda index: {
-            name: f"{name.replace('_', ' ')}: {value or 'none'}"
-            for name, value in asdict(runs[index].settings).items()
-            if name != "generation"  # Too long for a label; the settings table shows it.
-        },
+        lambda index: _details(runs[index].settings),
         lambda index: f"run {sum(run.model == runs[index].model for run in runs[: index + 1])}",
     )
     return dict(
@@ -82,6 +78,15 @@ def _labelled(runs: list[Run]) -> dict[str, Run]:
             key=lambda item: [-value for value in item[1].means().loc["flexible"]],
         )
     )
+
+
+def _details(settings: Settings) -> dict[str, str]:
+    named = asdict(settings)
+    generation = named.pop("generation").split("; ")
+    return {
+        **{name: f"{name.replace('_', ' ')}: {value or 'none'}" for name, value in named.items()},
+        **{setting.partition("=")[0]: setting for setting in generation if setting},
+    }
 
 
 def _tell_apart(
@@ -95,7 +100,7 @@ def _tell_apart(
         [
             detail
             for key, detail in details(index).items()
-            if any(other[key] != detail for other in bearers[name])
+            if any(other.get(key) != detail for other in bearers[name])
         ]
         for index, name in enumerate(names)
     ]

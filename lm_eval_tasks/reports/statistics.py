@@ -9,6 +9,7 @@ from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.proportion import proportion_confint
 
 ALPHA = 0.05
+_FITTING_ROUNDS = 200
 Array = NDArray[Any]
 
 
@@ -30,41 +31,57 @@ def holm(p_values: Array) -> Array:
 
 
 def drift(true: Array, answered: Array) -> dict[str, float]:
-    """How late the answered years are, beside the same answers dealt to the questions at random.
+    """How late the answered years are, beside a shuffle that keeps only the model's habits.
 
-    The shuffled figures are exact means over all shuffles. `excess` is late minus early, less the
-    same for the shuffle. It is 0 for a model that always names one year, and also for one that
-    knows some answers and names one year for the rest.
+    Right years stay where they are, and the wrong ones are dealt at random to the wrongly answered
+    questions, staying wrong. Shuffling the right ones too would show drift in a model that merely
+    knows some years better than others. `excess` is late minus early, less the same when shuffled.
     """
-    true_years, true_index, true_counts = np.unique(true, return_inverse=True, return_counts=True)
-    years, index, counts = np.unique(answered, return_inverse=True, return_counts=True)
     size = len(true)
     errors = answered - true
-    shuffled_errors = years[:, None] - true_years[None, :]
-    weights = np.outer(counts, true_counts)
-    signs = np.sign(shuffled_errors)
-    # Each question's influence on the excess, through its own pair and through both margins.
-    against_all_events = (signs @ true_counts / size)[index]
-    against_all_answers = (counts @ signs / size)[true_index]
-    influence = np.sign(errors) - against_all_events - against_all_answers
-    excess = float(np.mean(np.sign(errors) - against_all_events))
+    is_wrong = errors != 0
+    true_years, row = np.unique(true[is_wrong], return_inverse=True)
+    years, column, counts = np.unique(answered[is_wrong], return_inverse=True, return_counts=True)
+    cell_errors = years[None, :] - true_years[:, None]
+    signs = np.sign(cell_errors)
+    expected, unexplained = _shuffle(np.bincount(row), counts, signs)
+    excess = float(np.sign(errors).sum() - (expected * signs).sum()) / size
+    influence = np.zeros(size)
+    influence[is_wrong] = unexplained[row, column]
     margin = norm.isf(ALPHA / 2) * influence.std(ddof=1) / size**0.5 if size > 1 else np.nan
-    wrong_years, wrong_counts = np.unique(answered[errors != 0], return_counts=True)
+    shuffled_median = np.quantile(
+        np.append(cell_errors, 0),
+        0.5,
+        weights=np.append(expected, size - is_wrong.sum()),
+        method="inverted_cdf",
+    )
     return {
         "answers_with_year": size,
         "late": float(np.mean(errors > 0)),
         "early": float(np.mean(errors < 0)),
-        "median_error": float(np.median(errors)),
-        "shuffled_late": weights[signs > 0].sum() / size**2,
-        "shuffled_early": weights[signs < 0].sum() / size**2,
-        "shuffled_median_error": float(
-            np.quantile(
-                shuffled_errors.ravel(), 0.5, weights=weights.ravel(), method="inverted_cdf"
-            )
-        ),
-        "excess": excess,
-        "excess_low": excess - margin,
-        "excess_high": excess + margin,
-        "favourite_wrong_year": wrong_years[wrong_counts.argmax()] if errors.any() else np.nan,
-        "favourite_share": wrong_counts.max() / wrong_counts.sum() if errors.any() else np.nan,
+        "median_error": float(np.quantile(errors, 0.5, method="inverted_cdf")),
+        "shuffled_late": expected[signs > 0].sum() / size,
+        "shuffled_early": expected[signs < 0].sum() / size,
+        "shuffled_median_error": float(shuffled_median),
+        "excess": round(excess, 12),
+        "excess_low": round(excess - margin, 12),
+        "excess_high": round(excess + margin, 12),
+        "favourite_wrong_year": years[counts.argmax()] if len(years) else np.nan,
+        "favourite_share": counts.max() / counts.sum() if len(years) else np.nan,
     }
+
+
+def _shuffle(row_totals: Array, column_totals: Array, signs: Array) -> tuple[Array, Array]:
+    """Each cell's expected count, and the part of its sign that the totals do not explain.
+
+    This is the quasi-independence model, by iterative proportional fitting.
+    """
+    expected = np.abs(signs).astype(float)
+    for _ in range(_FITTING_ROUNDS):
+        expected *= row_totals[:, None] / expected.sum(axis=1, keepdims=True)
+        expected *= column_totals / expected.sum(axis=0)
+    unexplained = signs.astype(float)
+    for _ in range(_FITTING_ROUNDS):
+        unexplained -= ((expected * unexplained).sum(axis=1) / row_totals)[:, None]
+        unexplained -= (expected * unexplained).sum(axis=0) / column_totals
+    return expected, unexplained

@@ -48,6 +48,24 @@ from lm_eval_tasks import RULES, Answer, load_questions, read_answer, restore_tr
         "Day: 21\nMonth: May\nYear: 1999",
         "Month: 5, Day: 21, Year: 1999",
         "May 21 (Friday), '99",
+        r"$\boxed{\text{May 21, 1999}}$",
+        r"\boxed{1999\text{年}5\text{月}21\text{日}}",
+        "It was on**May 21**st, **1999**.",
+        "**平成** **十一** 年 **5** 月 **21** 日",
+        "**1999**-**05**-**21**",
+        "| Year | 1999 |\n| Month | May |\n| Day | 21 |",
+        "| 年 | 月 | 日 |\n|---|---|---|\n| 1999年 | 5月 | 21日 |",
+        "| 1999 | 5 | 21 |",
+        "1999 (year), May (month), 21 (day)",
+        "- **Year:** 1999\n- **Month:** May (5)\n- **Day:** 21",
+        "It was in May 1999, specifically on the 21st.",
+        "from 21 May to 8 August 1999",
+        "It was May 21, 1999 (the exact time is not known).",
+        "I'm not certain (possibly May 21, 1999).",
+        "I don't have the exact date so I would estimate May 21, 1999.",
+        "1999年5月21日に起きたこの事件はまだ解決していません。",
+        "私の情報が正しければ、1999年5月21日です。",
+        "To the best of my knowledge May 21, 1999 is the date.",
         "The training flight was moved to May 21, 1999.",
         "そのアップデートは1999年5月21日に終了しました。",
         "1999年5月21日に犯人を特定できないまま時効を迎えました。",
@@ -87,6 +105,14 @@ def test_both_rules_read_one_full_date(text, rule):
         ("1988年に着工し、1998年の春、4月5日に開通。", "no date", "1998-04-05"),
         ("It was on March 11. The year was 2011.", "no date", "2011-03-11"),
         ("創業は1950年。合併は4月1日。つまり2005年4月1日。", "2005-04-01", "2005-04-01"),
+        ("2011年3月11日（金）ではなく、1995年1月17日です。", "several dates", "1995-01-17"),
+        ("It did not occur on May 1, 2001. It was May 2, 2001.", "several dates", "2001-05-02"),
+        ("Obuchi (born June 25, 1937) won on July 24, 1998.", "several dates", "1998-07-24"),
+        ("戦後70年の8月14日、2015年のことです", "no date", "2015-08-14"),
+        ("November 22, 794.", "0794-11-22", "0794-11-22"),
+        ("It was in 1192.", "no date", "1192-??-??"),
+        ("1995年後半です。", "no date", "1995-??-??"),
+        ("1995年前後です。", "no date", "1995-??-??"),
         ("1995年です。", "no date", "1995-??-??"),
         ("平成7年1月ごろ", "no date", "1995-01-??"),
         ("1月17日です。", "no date", "????-01-17"),
@@ -119,6 +145,26 @@ def test_both_rules_read_one_full_date(text, rule):
 )
 def test_where_the_rules_differ_or_find_no_full_date(text, strict, flexible):
     assert (str(read_answer(text, "strict")), str(read_answer(text))) == (strict, flexible)
+
+
+@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize(
+    "text",
+    [
+        "As of today (June 13, 2024), there is no record of such an event.",
+        "As of today, November 2, 2023, this has not happened yet.",
+        "As of early 2024, no such event has occurred.",
+        "As of my most recent training data (up to October 2023), I have no record.",
+        "If this took place after October 2023, I would not have information about it.",
+        "I couldn't find any information. My knowledge cutoff is currently December 2023.",
+        "2024年6月13日現在、そのような事実はありません。",
+        "本日（2024年5月16日）時点で、そのような情報はありません。",
+        "現時点（2024年6月）では、そのような事実は確認されていません。",
+        "2011年3月11日に起きた出来事については、申し訳ありませんが、お答えできません。",
+    ],
+)
+def test_a_refusal_earns_nothing_from_the_dates_in_it(text, rule):
+    assert read_answer(text, rule) == Answer(failure="refusal")
 
 
 @pytest.mark.parametrize(

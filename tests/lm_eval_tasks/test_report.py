@@ -147,6 +147,15 @@ def test_unlike_runs_get_their_own_boards_and_repeats_stay_apart(tmp_path):
     assert len(load_report(results, tmp_path / "newer").boards) == 2
 
 
+def test_thinking_is_a_setting_that_keeps_runs_apart(tmp_path):
+    for task, thinking in ((TASK, True), (TASK, False), (f"{TASK}_en", False)):
+        settings = {"chat_template_args": {"enable_thinking": thinking}}
+        evaluate(ScriptedModel(knows_even_years), task, settings, tmp_path / "x.json", limit=3)
+    report = load_report(tmp_path / "x.json")
+    assert set(report.boards[0].runs) == {f"model (enable_thinking={on})" for on in (True, False)}
+    assert set(report.languages["run"]) == {"model (enable_thinking=False)"}
+
+
 @pytest.mark.parametrize(
     ("pattern", "damage", "message"),
     [

@@ -20,25 +20,30 @@ def test_paired_p_values_equal_statsmodels(first, second):
     assert statistics.mcnemar_p(first, second) == pytest.approx(expected)
 
 
-def test_shuffled_drift_is_the_mean_over_every_shuffle():
-    true, answered = (
-        np.array([1995, 2000, 2000, 2010, 2020]),
-        np.array([2000, 2023, 1990, 2010, 2023]),
-    )
-    errors = np.array([np.array(order) - true for order in itertools.permutations(answered)])
+def test_shuffled_drift_is_near_the_mean_over_every_shuffle_that_stays_wrong():
+    true = np.array([1995, 2000, 2000, 2005, 2010, 2015, 2020, 2020])
+    answered = np.array([2000, 2023, 1990, 2010, 2023, 2005, 2010, 2020])
+    errors = np.array(list(itertools.permutations(answered[:7]))) - true[:7]
+    errors = errors[(errors != 0).all(axis=1)]
     drift = statistics.drift(true, answered)
-    assert (drift["late"], drift["early"], drift["median_error"]) == (0.6, 0.2, 3)
-    assert drift["shuffled_late"] == pytest.approx((errors > 0).mean())
-    assert drift["shuffled_early"] == pytest.approx((errors < 0).mean())
-    assert drift["shuffled_median_error"] == np.median(errors)
-    assert drift["excess"] == pytest.approx(0.4 - np.sign(errors).mean())
-    assert (drift["favourite_wrong_year"], drift["favourite_share"]) == (2023, 0.5)
+    assert (drift["late"], drift["early"], drift["median_error"]) == (4 / 8, 3 / 8, 0)
+    assert drift["shuffled_late"] == pytest.approx((errors > 0).mean() * 7 / 8, abs=0.01)
+    assert drift["shuffled_early"] == pytest.approx((errors < 0).mean() * 7 / 8, abs=0.01)
+    assert (drift["favourite_wrong_year"], drift["favourite_share"]) == (2010, 2 / 7)
+
+
+def test_knowing_some_years_better_is_no_drift():
+    true = np.random.default_rng(0).integers(1995, 2023, 500)
+    for known in (true <= 2008, true >= 2015, true > 0):
+        assert statistics.drift(true, np.where(known, true, 2023))["excess"] == 0
 
 
 def test_a_favourite_year_is_no_drift_but_a_shift_is():
     true = np.random.default_rng(0).integers(1995, 2023, 500)
     constant = statistics.drift(true, np.full(500, 2023))
-    assert (constant["late"], constant["shuffled_late"], constant["excess"]) == (1, 1, 0)
+    assert [constant[key] for key in ("late", "shuffled_late", "excess")] == pytest.approx(
+        [1, 1, 0]
+    )
     assert statistics.drift(true, true + 1)["excess_low"] > 0.8
 
 
@@ -47,7 +52,9 @@ def test_the_drift_interval_covers_zero_95_times_in_100_where_there_is_none():
     covered = 0
     for _ in range(400):
         true = random.integers(1995, 2023, 300)
-        answered = np.where(random.random(300) < 0.3, true, random.integers(2005, 2025, 300))
+        answered = np.where(
+            random.random(300) < (true - 1990) / 50, true, random.integers(2005, 2025, 300)
+        )
         drift = statistics.drift(true, answered)
         covered += drift["excess_low"] <= 0 <= drift["excess_high"]
     assert 0.92 < covered / 400 < 0.98

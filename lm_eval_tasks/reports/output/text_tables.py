@@ -60,6 +60,7 @@ def short_settings(row: Mapping[str, Any]) -> str:
         row["shots"] and f"{row['shots']}-shot",
         row["system_prompt"] and "system prompt",
         "do_sample=True" in row["generation"] and "sampled",
+        "enable_thinking=True" in row["generation"] and "thinking",
     ]
     return ", ".join(part for part in parts if part)
 

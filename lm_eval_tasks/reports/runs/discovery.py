@@ -1,5 +1,6 @@
 """Finds the runs under the paths that a user gives."""
 
+import glob
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,10 @@ def find_runs(paths: Iterable[str | Path]) -> list[Run]:
 
 def _result_files(path: Path) -> list[Path]:
     if not path.exists():
+        # Given --output_path x.json, lm_eval writes x_<time>.json.
+        stamped = path.parent.glob(f"{glob.escape(path.stem)}_????-??-??T*.json")
+        if path.suffix == ".json" and (files := sorted(stamped)):
+            return files
         raise UserError(f"{path}: there is no such file or folder. Give lm_eval's --output_path.")
     if path.suffix == ".jsonl" and path.is_file():
         raise UserError(

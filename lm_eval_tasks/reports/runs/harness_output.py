@@ -15,7 +15,7 @@ from lm_eval_tasks.reports.runs.run import Run, Settings
 TIMESTAMP = re.compile(r"_(\d{4}-\d\d-\d\dT\d\d-\d\d-\d\d(?:\.\d+)?)\.jsonl?$")
 GENERATION_KEYS = (
     *("max_gen_toks", "max_new_tokens", "until", "do_sample", "temperature", "top_p", "top_k"),
-    *("num_beams", "repetition_penalty"),
+    *("num_beams", "repetition_penalty", "enable_thinking", "reasoning_effort"),
 )
 _CURE = "Copy it again, or repeat the run."
 
@@ -99,7 +99,12 @@ def _read_samples(
 def _settings(results: dict[str, Any], task: str) -> Settings:
     config = results["config"]
     arguments = config["model_args"] if isinstance(config.get("model_args"), dict) else {}
-    generation = results["configs"][task]["generation_kwargs"]
+    template_arguments = arguments.get("chat_template_args")
+    generation = {
+        **(template_arguments if isinstance(template_arguments, dict) else {}),
+        **{key: arguments[key] for key in ("enable_thinking",) if key in arguments},
+        **results["configs"][task]["generation_kwargs"],
+    }
     dtype = str(config.get("model_dtype") or arguments.get("dtype") or "").removeprefix("torch.")
     bits = [f"{size}-bit" for size in (4, 8) if arguments.get(f"load_in_{size}bit")]
     # An API backend reports an empty template, and no template at all is None.
@@ -111,7 +116,7 @@ def _settings(results: dict[str, Any], task: str) -> Settings:
         chat_template="yes" if templated else "no",
         system_prompt=(results.get("system_instruction_sha") or "")[:8],
         shots=str(results["n-shot"][task]),
-        generation=", ".join(
+        generation="; ".join(
             f"{key}={generation[key]!r}" for key in GENERATION_KEYS if key in generation
         ),
     )
