@@ -4,6 +4,7 @@ import copy
 import hashlib
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from probing.engine.budget import Budget, default_gigabytes
 from probing.engine.shared import SharedEngine
 from probing.self_check import TEXT, why_work_cannot_be_shared
 
+N_LANES, WIDEST_FOR_LANES = 2, 1024  # Wider models spread over the cores well enough.
 FINGERPRINT_SAMPLES = 257  # Values read from each weight.
 
 
@@ -40,10 +42,13 @@ class ProbedModel:
     def __repr__(self) -> str:
         return f"<{self.name}: {self.n_layers} layers, {self.dtype}, on {self.backend_name}>"
 
-    @property
+    @cached_property
     def library_model(self) -> Any:
-        """The `nnsight.TransformersModel` or the `TransformerBridge`, for your own work."""
-        return self.backend.library_model
+        """The `nnsight.TransformersModel` or the `TransformerBridge`, for your own work.
+
+        It shares the probes' weights, and hooks left on it do not reach them.
+        """
+        return _adapter(self.backend_name, self.hf_model, self.tokenizer).library_model
 
     @property
     def n_layers(self) -> int:
@@ -60,13 +65,21 @@ class ProbedModel:
     def engine(self, memory_gb: float | None = None) -> Engine:
         """A new engine. Its cache is freed with it."""
         budget = _budget(self.hf_model, self.backend.architecture, memory_gb)
-        return (Engine if self.slow_because else SharedEngine)(self.backend, budget)
+        return self._engine(self.backend, budget)
 
-    def plain_engine(self, memory_gb: float | None = None) -> Engine:
-        """An engine on the plain Transformers model, whose arithmetic is lm-eval's."""
+    def lanes(self, memory_gb: float | None = None) -> list[Engine]:
+        """Engines that can run side by side, within one budget. Often there is just one."""
         architecture = self.backend.architecture
-        budget = _budget(self.hf_model, architecture, memory_gb)
-        return Engine(Backend(self.hf_model, architecture), budget)
+        is_on_cpu = all(weight.is_cpu for weight in self.hf_model.parameters())
+        n_lanes = N_LANES if is_on_cpu and architecture.width <= WIDEST_FOR_LANES else 1
+        # The budget is split whatever the cores, so that the passes and their rounding stay put.
+        budget = _budget(self.hf_model, architecture, memory_gb, n_lanes)
+        others = self._other_backends if 1 < n_lanes <= torch.get_num_threads() else []
+        return [self._engine(backend, budget) for backend in (self.backend, *others)]
+
+    def plain_engine(self, budget: Budget) -> Engine:
+        """An engine on the plain Transformers model, whose arithmetic is lm-eval's."""
+        return Engine(Backend(self.hf_model, self.backend.architecture), budget)
 
     def settings(self) -> dict[str, Any]:
         """What a result records about the model."""
@@ -79,6 +92,14 @@ class ProbedModel:
             "backend": self.backend_name,
             "versions": package_versions("torch", "transformers", self.backend_name),
         }
+
+    def _engine(self, backend: Backend, budget: Budget) -> Engine:
+        return (Engine if self.slow_because else SharedEngine)(backend, budget)
+
+    @cached_property
+    def _other_backends(self) -> list[Backend]:
+        count = N_LANES - 1
+        return [_adapter(self.backend_name, self.hf_model, self.tokenizer) for _ in range(count)]
 
     def _fingerprint(self) -> str:
         """Tells checkpoints of one name apart, from a sample of every weight."""
@@ -126,9 +147,8 @@ def load(
             )
         plain = _sharing_weights(model)
 
-    architecture = Architecture.of(plain)
-    # Both libraries change the modules and the tokenizer that they are given.
-    adapter = _adapter(backend)(_sharing_weights(plain), architecture, copy.deepcopy(tokenizer))
+    adapter = _adapter(backend, plain, tokenizer)
+    architecture = adapter.architecture
     slow_because = why_work_cannot_be_shared(
         Backend(plain, architecture),
         adapter,
@@ -138,15 +158,17 @@ def load(
     return ProbedModel(name, tokenizer, plain, adapter, backend, slow_because)
 
 
-def _adapter(backend: str) -> Any:
+def _adapter(backend: str, plain: Any, tokenizer: Any) -> Backend:
     """Imports only the library that was asked for, as each takes seconds."""
+    # Both libraries change the modules and the tokenizer that they are given.
+    arguments = _sharing_weights(plain), Architecture.of(plain), copy.deepcopy(tokenizer)
     if backend == "nnsight":
         from probing.backends.nnsight_backend import NnsightBackend
 
-        return NnsightBackend
+        return NnsightBackend(*arguments)
     from probing.backends.transformer_lens_backend import TransformerLensBackend
 
-    return TransformerLensBackend
+    return TransformerLensBackend(*arguments)
 
 
 def _from_pretrained(
@@ -190,6 +212,8 @@ def _sharing_weights(model: Any) -> Any:
     return copy.deepcopy(model, {id(item): item for item in shared}).eval()
 
 
-def _budget(model: Any, architecture: Architecture, memory_gb: float | None) -> Budget:
+def _budget(
+    model: Any, architecture: Architecture, memory_gb: float | None, n_engines: int = 1
+) -> Budget:
     gigabytes = default_gigabytes(model) if memory_gb is None else memory_gb
-    return Budget(gigabytes, architecture, model.dtype.itemsize)
+    return Budget(gigabytes, architecture, model.dtype.itemsize, n_engines)

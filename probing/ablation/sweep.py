@@ -102,12 +102,12 @@ def ablate(
         runs[layer] = tuple(edits[i] for i in window_around(layer, window, model.n_layers))
 
     work = _generate if measure == "generate" else _score_true_dates
-    job.run("answers", kept, partial(work, asker, job.engine, runs))
+    job.run("answers", kept, partial(work, asker, runs))
     if controls:
-        job.run("control", controls, partial(_score_controls, job.engine, runs))
+        job.run("control", controls, partial(_score_controls, runs))
     if rounding_check and model.is_half_precision:
-        job.engine = model.plain_engine(memory_gb)
-        job.run("rounding", kept, partial(work, asker, job.engine, {None: INTACT}))
+        job.engines = [model.plain_engine(job.budget) for _ in job.engines]
+        job.run("rounding", kept, partial(work, asker, {None: INTACT}))
     return job.finish(Sweep)
 
 
@@ -126,14 +126,14 @@ def _means(job: Job, questions: Sequence[Question], points: Sequence[Point]) -> 
     """Over the first questions' prompts, less the first token, whose activations are huge."""
     totals, n_tokens = torch.zeros(()), 0
     for question in questions[:MEAN_QUESTIONS]:
-        outputs = job.engine.record(job.asker.tokens(question), points)
+        outputs = job.engines[0].record(job.asker.tokens(question), points)
         totals = totals + torch.stack([output[1:].float().sum(0).cpu() for output in outputs])
         n_tokens += len(outputs[0]) - 1
     return list(totals / max(1, n_tokens))
 
 
 def _generate(
-    asker: Asker, engine: Engine, runs: Runs, batch: Sequence[Question], progress: Progress
+    asker: Asker, runs: Runs, engine: Engine, batch: Sequence[Question], progress: Progress
 ) -> list[Record]:
     answers = engine.generate(list(map(asker.prompt, batch)), list(runs.values()), progress)
     return [
@@ -144,7 +144,7 @@ def _generate(
 
 
 def _score_true_dates(
-    asker: Asker, engine: Engine, runs: Runs, batch: Sequence[Question], progress: Progress
+    asker: Asker, runs: Runs, engine: Engine, batch: Sequence[Question], progress: Progress
 ) -> list[Record]:
     dated = [with_true_date(asker, question) for question in batch]
     scores = engine.score([item.scored for item in dated], list(runs.values()), progress=progress)
@@ -161,7 +161,7 @@ def _score_true_dates(
 
 
 def _score_controls(
-    engine: Engine, runs: Runs, batch: Sequence[Control], progress: Progress
+    runs: Runs, engine: Engine, batch: Sequence[Control], progress: Progress
 ) -> list[Record]:
     scores = engine.score([item.scored for item in batch], list(runs.values()), progress=progress)
     return [

@@ -14,7 +14,6 @@ from probing.backends.base import Backend, apply_to_first
 from probing.edits import Hook, Point
 
 HOOK_NAMES = {"resid": "hook_resid_pre", "attn": "hook_attn_out", "mlp": "hook_mlp_out"}
-HOOK_LEVEL = 1_000  # Removing this level leaves the user's own hooks in place.
 
 
 class TransformerLensBackend(Backend):
@@ -35,11 +34,11 @@ class TransformerLensBackend(Backend):
         hook_points = [self._hook_point(point) for point in hooks]
         try:
             for hook_point, hook in zip(hook_points, hooks.values(), strict=True):
-                hook_point.add_hook(_as_lens_hook(hook), level=HOOK_LEVEL)
+                hook_point.add_hook(_as_lens_hook(hook))
             return self.module(**inputs)
         finally:
             for hook_point in hook_points:
-                hook_point.remove_hooks(level=HOOK_LEVEL)
+                hook_point.remove_hooks()
 
     @contextmanager
     def transformers_attention(self) -> Iterator[None]:

@@ -18,11 +18,12 @@ MAX_SLOTS = 2**18  # More tokens than any batch here can use.
 
 @dataclass(frozen=True)
 class Budget:
-    """Working memory beyond the weights."""
+    """One engine's part of the working memory beyond the weights."""
 
     gigabytes: float
     architecture: Architecture
     item_bytes: int
+    n_engines: int = 1
 
     def __post_init__(self) -> None:
         if not 0 < self.gigabytes < math.inf:
@@ -31,15 +32,15 @@ class Budget:
     @property
     def slots(self) -> int:
         """How many tokens' keys and values fit, over all layers."""
-        return min(MAX_SLOTS, int(CACHE_SHARE * self.gigabytes * GIGABYTE) // self._slot_bytes)
+        return min(MAX_SLOTS, int(CACHE_SHARE * self._bytes) // self._slot_bytes)
 
     @property
     def pass_bytes(self) -> int:
-        return int(PASS_SHARE * self.gigabytes * GIGABYTE)
+        return int(PASS_SHARE * self._bytes)
 
     @property
     def logit_bytes(self) -> int:
-        return int(RECORD_SHARE * self.gigabytes * GIGABYTE) // 2
+        return int(RECORD_SHARE * self._bytes) // 2
 
     def pass_cost(self, n_tokens: int, context: int, n_logits: int) -> int:
         """An upper estimate of the bytes that these tokens hold at once in a forward pass."""
@@ -65,12 +66,16 @@ class Budget:
         self._require(2 * recorded / RECORD_SHARE, length)
 
     def _require(self, needed: float, length: int) -> None:
-        if needed > self.gigabytes * GIGABYTE:
+        if needed > self._bytes:
             raise UserError(
                 f"A sequence of {length} tokens does not fit in the memory budget of "
                 f"{self.gigabytes:g} GB. Raise --memory-gb to "
-                f"{math.ceil(100 * needed / GIGABYTE) / 100:g} or more."
+                f"{math.ceil(100 * self.n_engines * needed / GIGABYTE) / 100:g} or more."
             )
+
+    @property
+    def _bytes(self) -> float:
+        return self.gigabytes * GIGABYTE / self.n_engines
 
     @property
     def _slot_bytes(self) -> int:

@@ -20,7 +20,8 @@ from probing.engine.prefill import Prefill, Text
 
 LIVE_ROWS = {"cpu": 768}
 LIVE_ROWS_ELSEWHERE = 4096
-HEADROOM_TOKENS = 16  # Free slots for each row before another prompt is let in.
+# Before another prompt is let in, each row has room for a usual answer, and for a little more.
+USUAL_TOKENS, FURTHER_TOKENS = 48, 12
 
 
 @dataclass
@@ -65,11 +66,11 @@ class Decoder:
         )
         admitted: list[int] = []
         n_rows, n_free = len(self._rows), self.prefill.pool.n_free
+        n_free -= sum(self._headroom(row.prompt, len(row.answer)) for row in self._rows)
         while waiting:
             own = len(self.prompts[waiting[0]].tokens) - self.prefill.n_common
-            n_free -= own * n_variants
-            has_room = n_free - own >= (n_rows + n_variants) * HEADROOM_TOKENS
-            if n_rows and not (has_room and n_rows + n_variants <= most_rows):
+            n_free -= (own + self._headroom(waiting[0], 0)) * n_variants
+            if n_rows and (n_free < own or n_rows + n_variants > most_rows):
                 break
             admitted.append(waiting.popleft())
             n_rows += n_variants
@@ -81,6 +82,10 @@ class Decoder:
                 context = np.concatenate([segment.context, room])
                 rows.append(_Row(admitted[text], variant, context, len(segment.context)))
             self._rows += self._extend(rows, states)
+
+    def _headroom(self, prompt: int, n_written: int) -> int:
+        most = self.prompts[prompt].max_new_tokens - n_written
+        return min(most, max(USUAL_TOKENS - n_written, FURTHER_TOKENS))
 
     def _step(self) -> None:
         pool, engine = self.prefill.pool, self.prefill.engine

@@ -129,6 +129,8 @@ def edits_everywhere(variant: Variant) -> bool:
 
 def common_start(texts: Sequence[Text], variants: Sequence[Variant]) -> Tokens:
     """The longest start that all texts share, before any read or any edit of single tokens."""
+    if len(texts) == len(variants) == 1:
+        return []  # A lone run has nobody to share it with.
     limits = [text.reads[0] for text in texts]
     limits += [first_position(v) for v in variants if v and not edits_everywhere(v)]
     first = texts[0].tokens[: min(limits)]

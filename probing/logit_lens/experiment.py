@@ -48,11 +48,11 @@ def lens(
     screened_by = accuracy_to_screen_by(only_correct)
     job = Job(asker, {"order": order, "only_correct": screened_by}, out, batch_size, memory_gb)
 
-    def work(batch: Sequence[Question], progress: Progress) -> list[Record]:
+    def work(engine: Engine, batch: Sequence[Question], progress: Progress) -> list[Record]:
         records = []
         for question in batch:
             item = with_true_date(asker, question, order)
-            records += [describe(question) | record for record in _read(job.engine, item)]
+            records += [describe(question) | record for record in _read(engine, item)]
             progress(1)
         return records
 

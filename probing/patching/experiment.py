@@ -15,7 +15,7 @@ from probing.choices import (
     check_choice,
 )
 from probing.edits import INTACT, Site
-from probing.engine.base import Progress
+from probing.engine.base import Engine, Progress
 from probing.model import ProbedModel
 from probing.patching.corruption import Corruption, Swapper, add_noise, noise_size, subject_span
 from probing.patching.grid import Patcher
@@ -79,7 +79,7 @@ def patch(
         if corruption not in (None, "noise" if corrupt is None else "swap"):
             raise UserError("With strings, give `corrupt` to swap, or `subject` for noise.")
         check_no_journal(out)
-        patcher = Patcher(model.engine(memory_gb), model.tokenizer, site, window)
+        patcher = Patcher(model.lanes(memory_gb), model.tokenizer, site, window)
         item = with_plain_answer(model.tokenizer, clean, answer)
         if corrupt is None:
             corrupted = _noise_on(model, patcher, item, str(subject), seed)
@@ -113,9 +113,8 @@ def patch(
         "donors_fingerprint": fingerprint([(d.asked_subject, str(d.date)) for d in donors]),
     }
     job = Job(asker, settings, out, batch_size, memory_gb)
-    patcher = Patcher(job.engine, model.tokenizer, site, window)
     source = Swapper(model, donors, seed) if corruption == "swap" else noise_size(model, subjects)
-    work = _QuestionPatcher(asker, patcher, source, orders, min_drop, seed)
+    work = _QuestionPatcher(asker, site, window, source, orders, min_drop, seed)
     job.run("traces", job.answered_correctly(screened_by), work, batch_size=1)
     return job.finish(Study)
 
@@ -123,21 +122,27 @@ def patch(
 @dataclass(frozen=True)
 class _QuestionPatcher:
     asker: Asker
-    patcher: Patcher
+    site: Site
+    window: int
     source: Swapper | float  # Or the size of the noise.
     orders: Sequence[str]
     min_drop: float
     seed: int
 
-    def __call__(self, batch: Sequence[Question], progress: Progress) -> list[Record]:
+    def __call__(
+        self, engine: Engine, batch: Sequence[Question], progress: Progress
+    ) -> list[Record]:
         (question,) = batch
-        records = self._traces(question, lambda done: progress(done / len(self.orders)))
+        patcher = Patcher([engine], self.asker.model.tokenizer, self.site, self.window)
+        records = self._traces(patcher, question, lambda done: progress(done / len(self.orders)))
         if isinstance(records, str):
             progress(1)
             records = [{"left_out": records}]
         return [describe(question) | record for record in records]
 
-    def _traces(self, question: Question, progress: Progress) -> list[Record] | str:
+    def _traces(
+        self, patcher: Patcher, question: Question, progress: Progress
+    ) -> list[Record] | str:
         """A trace for each order, or the reason for none."""
         if (span := subject_span(self.asker.text(question), question)) is None:
             return NO_SUBJECT
@@ -148,15 +153,13 @@ class _QuestionPatcher:
                 corrupted = self.source.corrupt(question, clean, span)
             else:
                 seed = f"{self.seed}:{question.id}"
-                corrupted = add_noise(self.patcher.engine, clean, span, self.source, seed)
+                corrupted = add_noise(patcher.engine, clean, span, self.source, seed)
             if corrupted is None:
                 return NO_SWAP
-            if not self.patcher.drop(clean, corrupted) >= self.min_drop:
+            if not patcher.drop(clean, corrupted) >= self.min_drop:
                 return HARMLESS
             pairs[order] = clean, corrupted
-        return [
-            {"order": order} | self.patcher.trace(*pair, progress) for order, pair in pairs.items()
-        ]
+        return [{"order": order} | patcher.trace(*pair, progress) for order, pair in pairs.items()]
 
 
 def _compare(model: ProbedModel, clean: Answered, corrupt: str) -> Corruption:

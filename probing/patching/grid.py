@@ -1,5 +1,6 @@
 """Computes one prompt's grid of layers and tokens."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from probing.edits import INTACT, Edit, Point, Site, window_around
 from probing.engine.base import Engine, Progress, no_progress
 from probing.patching.corruption import Corruption
+from probing.runs.lanes import run_in_lanes
 from probing.runs.result import Record
 from probing.text.dates import Answered
 from probing.text.labels import label_tokens
@@ -15,10 +17,14 @@ from probing.text.labels import label_tokens
 
 @dataclass(frozen=True)
 class Patcher:
-    engine: Engine
+    engines: Sequence[Engine]  # One grid's cells are dealt out among them.
     tokenizer: Any
     site: Site
     window: int
+
+    @property
+    def engine(self) -> Engine:
+        return self.engines[0]
 
     def clean_log_probs(self, clean: Answered) -> dict[str, float]:
         (scores,) = self.engine.score([clean.scored], [INTACT])
@@ -47,8 +53,19 @@ class Patcher:
                 window = window_around(layer, self.window, n_layers)
                 variants.append(tuple(edits[index] for index in window))
         corrupt = clean.scored._replace(tokens=corruption.tokens)
-        (scores,) = self.engine.score([corrupt], variants, corruption.edits, progress)
-        log_probs = clean.by_part(scores)[0]
+        n_lanes = len(self.engines)
+        table = np.empty((len(clean.parts), len(variants)))
+
+        def score(lane: int, engine: Engine, report: Progress) -> list[list[float]]:
+            share = variants[lane::n_lanes]
+            (scores,) = engine.score([corrupt], share, corruption.edits, report)
+            return list(clean.by_part(scores)[0].values())
+
+        def keep(lane: int, rows: list[list[float]]) -> None:
+            table[:, lane::n_lanes] = rows
+
+        run_in_lanes(self.engines, range(n_lanes), score, keep, lambda n: progress(n / n_lanes))
+        log_probs = dict(zip(clean.parts, table.tolist(), strict=True))
         grids = {}
         for part, (corrupted, *cells) in log_probs.items():
             grids[part] = np.reshape([corrupted] * (first * n_layers) + cells, (-1, n_layers)).T

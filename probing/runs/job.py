@@ -21,8 +21,9 @@ from jpdates.journal import Journal
 from lm_eval_tasks import Question
 from probing.choices import check_at_least_one
 from probing.edits import INTACT
-from probing.engine.base import Progress
+from probing.engine.base import Engine, Progress
 from probing.runs import processes
+from probing.runs.lanes import run_in_lanes
 from probing.runs.result import Record, Result
 from probing.text.asking import Asker
 
@@ -46,7 +47,8 @@ class Job:
         model, questions = asker.model, asker.questions
         self.asker, self.questions, self.batch_size = asker, questions, batch_size
         self.out = None if out is None else Path(out)
-        self.engine = model.engine(memory_gb)
+        self.engines = model.lanes(memory_gb)
+        self.budget = self.engines[0].budget
         asked = [(q.id, str(q.date), q.asked_subject, asker.tokens(q)) for q in questions]
         limits = sorted({asker.limits(question) for question in questions})
         self.settings = {
@@ -60,26 +62,27 @@ class Job:
             "batch_size": batch_size,
         }
         if model.is_half_precision:  # The budget shapes the passes, and so the rounding.
-            self.settings["memory_gb"] = self.engine.budget.gigabytes
+            self.settings["memory_gb"] = self.budget.gigabytes
         self._lengths = [len(tokens) for *_, tokens in asked]
-        self.engine.budget.check_length(max(self._lengths), 0)
+        self.budget.check_length(max(self._lengths), 0)
         self.records: dict[str, list[Record]] = {}
 
     def check_room_to_answer(self) -> None:
         """Refuses now what would otherwise fail hours into the run."""
         limits = [self.asker.limits(question)[0] for question in self.questions]
-        self.engine.budget.check_length(max(map(operator.add, self._lengths, limits)), 0)
+        self.budget.check_length(max(map(operator.add, self._lengths, limits)), 0)
 
     def run(
         self,
         stage: str,
         items: Sequence[Item],
-        work: Callable[[Sequence[Item], Progress], list[Record]],
+        work: Callable[[Engine, Sequence[Item], Progress], list[Record]],
         batch_size: int | None = None,
     ) -> list[Record]:
         """All the records that `work` gives for `items`, in order, whoever computed them."""
-        # Even a few items make two batches, so that two processes both have work.
-        size = batch_size or min(self.batch_size, math.ceil(len(items) / 2))
+        # An even number of equal batches keeps two lanes or two processes equally busy.
+        n_pairs = math.ceil(len(items) / (batch_size or self.batch_size) / 2)
+        size = math.ceil(len(items) / n_pairs / 2)
         batches = [items[begin : begin + size] for begin in range(0, len(items), size)]
         with self._journal() as (journal, saved):
             done = _merged({e["batch"]: e["records"] for e in saved if e["stage"] == stage})
@@ -87,12 +90,21 @@ class Job:
             mine = left[processes.rank() :: processes.count()]
             n_mine = sum(len(batches[number]) for number in mine)
             n_done = sum(len(batches[number]) for number in done)
-            new = {}
+            new: dict[int, list[Record]] = {}
+
+            def save(number: int, records: list[Record]) -> None:
+                new[number] = records
+                if journal:
+                    journal.append({"stage": stage, "batch": number, "records": records})
+
             with progress_bar(stage, n_done, n_done + n_mine) as progress:
-                for number in mine:
-                    new[number] = work(batches[number], progress)
-                    if journal:
-                        journal.append({"stage": stage, "batch": number, "records": new[number]})
+                run_in_lanes(
+                    self.engines[: len(batches)],
+                    mine,
+                    lambda number, engine, report: work(engine, batches[number], report),
+                    save,
+                    progress,
+                )
         done |= _merged(new)
         self.records[stage] = [record for number in sorted(done) for record in done[number]]
         return self.records[stage]
@@ -103,8 +115,8 @@ class Job:
             return list(self.questions)
         self.check_room_to_answer()
 
-        def work(batch: Sequence[Question], progress: Progress) -> list[Record]:
-            answers = self.engine.generate(list(map(self.asker.prompt, batch)), [INTACT], progress)
+        def work(engine: Engine, batch: Sequence[Question], progress: Progress) -> list[Record]:
+            answers = engine.generate(list(map(self.asker.prompt, batch)), [INTACT], progress)
             return [
                 describe(question) | self.asker.mark(question, row)[0]
                 for question, row in zip(batch, answers, strict=True)

@@ -76,13 +76,13 @@ def test_a_small_budget_changes_no_token(memory_gb):
 
 
 def test_answers_that_outgrow_the_cache_start_again_and_end_the_same(monkeypatch):
-    long = prompts(PROMPTS, 60, ends=[])
+    long = prompts(PROMPTS, 90, ends=[])
     expected = tiny.probed().engine().generate(long, VARIANTS[:3])
     released = []
     release = Decoder._release
     monkeypatch.setattr(Decoder, "_release", lambda *args: released.append(release(*args)))
     engine = tiny.probed().engine()
-    engine.pool = type(engine.pool)(400)
+    engine.pool = type(engine.pool)(500)
     assert engine.generate(long, VARIANTS[:3]) == expected
     assert len(released) > len(long) * 3
 

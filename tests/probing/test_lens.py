@@ -26,7 +26,9 @@ def test_each_layer_is_read_through_the_final_norm_and_head():
         for layer in range(3):
             log_probs = plain.lm_head(plain.model.norm(states[layer + 1][0, -6:-1])).log_softmax(-1)
             true = log_probs[range(5), tokens[-5:]]
-            assert readings["probability"][layer] == pytest.approx(float(true.sum().exp()), rel=1e-3)
+            assert readings["probability"][layer] == pytest.approx(
+                float(true.sum().exp()), rel=1e-3
+            )
             assert readings["rank"][layer] == (log_probs >= true[:, None]).sum(-1).max()
 
 

@@ -46,12 +46,12 @@ def test_the_nnsight_object_is_there_for_further_work():
         torch.testing.assert_close(logits, tiny.plain("llama")(torch.tensor([TOKENS])).logits)
 
 
-def test_the_bridge_is_there_for_further_work_and_keeps_the_users_hooks():
+def test_the_bridge_is_there_for_further_work_and_its_hooks_stay_out_of_the_probes():
     model = probing.load(tiny.plain("llama"), "transformer-lens", tokenizer=tiny.tokenizer())
     bridge, seen = model.library_model, []
     bridge.add_hook("blocks.1.hook_mlp_out", lambda activation, hook: seen.append(hook.name))
     probing.ablate(model, tiny.QUESTIONS[:1], max_new_tokens=2, control=False)
-    seen.clear()
+    assert not seen
     logits, cache = bridge.run_with_cache(torch.tensor([TOKENS]))
     assert len(seen) == 1
     assert cache["blocks.0.attn.hook_pattern"].shape == (1, 4, len(TOKENS), len(TOKENS))

@@ -50,7 +50,7 @@ def test_the_grid_equals_a_loop_of_plain_hooks(architecture, backend):
 
 @pytest.mark.parametrize("site", ["resid", "mlp", "attn"])
 def test_windows_and_a_small_budget(site):
-    trace = probing.patch(tiny.probed(), **STRINGS, site=site, window=3, memory_gb=0.001)
+    trace = probing.patch(tiny.probed(), **STRINGS, site=site, window=3, memory_gb=0.002)
     np.testing.assert_allclose(trace.log_prob, plain_grid("llama", site, (-1, 0, 1)), atol=2e-4)
 
 

@@ -7,6 +7,7 @@ import sys
 
 import pandas as pd
 import pytest
+import torch
 from filelock import FileLock
 
 import probing
@@ -61,6 +62,21 @@ def test_an_interrupted_run_resumes_to_the_same_result_in_bfloat16(name, tmp_pat
     assert (type(saved), saved.summary) == (type(expected), expected.summary)
     for table_name, table in expected.tables().items():
         pd.testing.assert_frame_equal(saved.tables()[table_name], table)
+
+
+@pytest.mark.parametrize("backend", tiny.BACKENDS)
+@pytest.mark.parametrize("name", PROBES)
+def test_two_lanes_give_the_result_of_one(name, backend):
+    model, before, results = tiny.probed("gemma2", backend), torch.get_num_threads(), []
+    try:
+        for count in (1, 2):
+            torch.set_num_threads(count)
+            assert len(model.lanes()) == count
+            results.append(getattr(probing, name)(model, tiny.QUESTIONS, **PROBES[name]).records)
+            assert torch.get_num_threads() == count
+    finally:
+        torch.set_num_threads(before)
+    assert results[0] == results[1]
 
 
 @pytest.fixture
@@ -129,14 +145,14 @@ def test_a_killed_command_is_finished_by_two_processes_in_disjoint_shards(
     out = tmp_path / "two"
     killed = subprocess.run([sys.executable, "-c", KILLED_AFTER_ONE_BATCH, *command, out])
     assert killed.returncode == -signal.SIGKILL
-    assert batches(out) == [("answers", 0)]
+    assert len(batches(out)) == 1
     torchrun = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node", "2"]
     torchrun += ["--local-addr", "127.0.0.1", "-m", "jpdates"]
     shared = subprocess.run(
         [sys.executable, *torchrun, *command, out], capture_output=True, text=True, check=True
     )
     assert shared.stdout == whole.stdout
-    assert ("answers", 2) in batches(out, 1)
+    assert [stage for stage, _ in batches(out, 1)].count("answers") == 2
     assert sorted(batches(out, 0) + batches(out, 1)) == sorted(batches(tmp_path / "one"))
     for name in ("answers.jsonl", "control.jsonl", "by_layer.csv"):
         assert (out / name).read_bytes() == (tmp_path / "one" / name).read_bytes()

@@ -1,0 +1,181 @@
+"""Times the ablation sweep beside loops over layers with hooks, nnsight and TransformerLens.
+
+    python benchmarks/probing_ablation_speed.py HuggingFaceTB/SmolLM2-135M-Instruct --dtype bfloat16
+
+Each loop first runs one layer at each batch size. A loop that sets a ratio then runs four more,
+spread over the model, at its best size, and its mean is scaled to all layers and the intact run.
+The sweeps run whole, without the control and the rounding check, which the loops lack too.
+"""
+
+import argparse
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+import probing
+from lm_eval_tasks import load_questions
+from probing.choices import BACKENDS
+from probing.engine.kernels import fast_products
+from probing.engine.packed_pass import PackedPass
+from probing.text.asking import Asker
+
+NEW_TOKENS, N_TIMED_LAYERS = 64, 5
+GREEDY = {"max_new_tokens": NEW_TOKENS, "do_sample": False}
+
+
+def with_hooks(model: Any, batch: Any, layer: int, kernels: Any = nullcontext) -> Any:
+    mlp = model.hf_model.model.layers[layer].mlp
+    with mlp.register_forward_hook(lambda _, args, output: output.zero_()), kernels(model.hf_model):
+        return model.hf_model.generate(**batch, **GREEDY)
+
+
+def with_nnsight(model: Any, batch: Any, layer: int) -> Any:
+    traced, outputs = model.library_model, []
+    with traced.generate(**GREEDY) as tracer:
+        with tracer.invoke(**batch):
+            for _ in tracer.iter[:NEW_TOKENS]:
+                traced.model.layers[layer].mlp.output[:] = 0
+        with tracer.invoke():
+            outputs.append(tracer.result)
+    return outputs[0]
+
+
+def with_transformer_lens(model: Any, batch: Any, layer: int) -> Any:
+    bridge = model.library_model
+    with bridge.hooks([(f"blocks.{layer}.hook_mlp_out", lambda output, hook: output.zero_())]):
+        return bridge.hf_generate(batch.input_ids, attention_mask=batch.attention_mask, **GREEDY)
+
+
+LOOPS: dict[str, Callable[..., Any]] = {
+    "hooks": with_hooks,
+    "nnsight": with_nnsight,
+    "transformer-lens": with_transformer_lens,
+    "hooks+onednn": partial(with_hooks, kernels=fast_products),  # With our float32 kernels.
+}
+
+
+class Loop:
+    def __init__(
+        self, name: str, model: Any, prompts: list[str], clock: Callable[[], float]
+    ) -> None:
+        self.name, self.model, self.prompts, self.clock = name, model, prompts, clock
+        self.layers = np.linspace(0, model.n_layers - 1, N_TIMED_LAYERS + 2)[1:-1].round().tolist()
+        self.seconds: list[float] = []
+        self.texts: dict[int, list[str]] = {}
+        self.batch_size = 0
+        if name in BACKENDS:
+            model.library_model  # noqa: B018  # Built on first use, which is not to be timed.
+
+    def tune(self, sizes: list[int]) -> None:
+        timings = {size: self.run(int(self.layers[0]), size) for size in sizes}
+        self.batch_size = min(timings, key=timings.__getitem__)
+        self.seconds = [timings[self.batch_size]]
+        print(f"{self.name} loop, one layer, by batch size: {timings}", flush=True)
+
+    def whole_sweep(self) -> float:
+        for layer in self.layers[len(self.seconds) :]:
+            self.seconds.append(self.run(int(layer), self.batch_size))
+        scaled = float(np.mean(self.seconds)) * (self.model.n_layers + 1)
+        print(f"{self.name} loop: {self.seconds}, scaled {scaled:.0f} s", flush=True)
+        return scaled
+
+    def run(self, layer: int, size: int) -> float:
+        tokenizer, texts = self.model.tokenizer, []
+        start = self.clock()
+        for begin in range(0, len(self.prompts), size):
+            prompts = self.prompts[begin : begin + size]
+            batch = tokenizer(prompts, padding=True, padding_side="left", return_tensors="pt")
+            with torch.no_grad():
+                output = LOOPS[self.name](self.model, batch, layer)[:, batch.input_ids.shape[1] :]
+            texts += tokenizer.batch_decode(output, skip_special_tokens=True)
+        self.texts[layer] = texts
+        return round(self.clock() - start, 2)
+
+
+@contextmanager
+def counting_products(model: Any) -> Iterator[list[int]]:
+    """Collects the floating-point operations in the weights' products of each packed pass."""
+    block = sum(weight.numel() for weight in model.hf_model.model.layers[0].parameters())
+    head, counts, run = model.hf_model.lm_head.weight.numel(), [], PackedPass.run
+
+    def counted(self: PackedPass) -> Any:
+        counts.append(2 * (block * sum(self.n_tokens[:-1]) + head * len(self.read)))
+        return run(self)
+
+    PackedPass.run = counted  # type: ignore[method-assign]
+    yield counts
+    PackedPass.run = run  # type: ignore[method-assign]
+
+
+def product_limit(model: Any, clock: Callable[[], float]) -> float:
+    """Operations a second: the best that one core does on an MLP's product, times the cores."""
+    weight, n_threads = model.hf_model.model.layers[0].mlp.up_proj.weight, torch.get_num_threads()
+    inputs, timings = torch.randn(512, weight.shape[1]).to(weight), []
+    torch.set_num_threads(1)
+    with torch.no_grad(), fast_products(model.hf_model):
+        for _ in range(30):
+            start = clock()
+            torch.nn.functional.linear(inputs, weight)
+            timings.append(clock() - start)
+    torch.set_num_threads(n_threads)
+    return float(n_threads * 2 * len(inputs) * weight.numel() / min(timings))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    parser.add_argument("--dtype", default="float32")
+    parser.add_argument("--limit", type=int, default=64)
+    parser.add_argument("--loops", nargs="+", default=list(LOOPS)[:3], choices=LOOPS)
+    parser.add_argument("--backends", nargs="+", default=BACKENDS, choices=BACKENDS)
+    parser.add_argument("--batch-sizes", nargs="+", type=int, default=[32, 64])
+    parser.add_argument("--processor-time", action="store_true", help="for one thread, if busy")
+    args = parser.parse_args()
+    clock = time.process_time if args.processor_time else time.perf_counter
+
+    models = {BACKENDS[0]: probing.load(args.model, dtype=args.dtype, device="cpu")}
+    model = models[BACKENDS[0]]
+    if BACKENDS[1] in args.loops + list(args.backends):
+        models[BACKENDS[1]] = probing.load(model.hf_model, BACKENDS[1], tokenizer=model.tokenizer)
+    questions = load_questions("jp_event_dates_en")[: args.limit]
+    asker = Asker(model, questions)
+    by_length = sorted(questions, key=lambda question: len(asker.tokens(question)))
+    prompts = list(map(asker.text, by_length))
+    limit = product_limit(model, clock)
+    print(f"{model}, {torch.get_num_threads()} threads, limit {limit / 1e9:.0f} GFLOP/s")
+
+    loops = {name: Loop(name, models.get(name, model), prompts, clock) for name in args.loops}
+    for loop in loops.values():
+        loop.tune(args.batch_sizes)
+    peers = [loop for name, loop in loops.items() if name != "hooks+onednn"]
+    fastest = min(peers, key=lambda loop: loop.seconds[0])
+
+    runs = [(backend, "generate") for backend in args.backends] + [(BACKENDS[0], "log-prob")]
+    for backend, measure in runs:
+        peer = fastest if backend == BACKENDS[0] else loops[backend]
+        theirs = peer.whole_sweep()
+        options: dict[str, Any] = {"control": False, "rounding_check": False, "measure": measure}
+        with counting_products(model) as counts:
+            start = clock()
+            sweep = probing.ablate(models[backend], questions, max_new_tokens=NEW_TOKENS, **options)
+            ours = clock() - start
+        line = f"{measure} sweep on {backend}: {ours:.1f} s, {theirs / ours:.1f}x {peer.name}, "
+        line += f"{sum(counts) / ours / limit:.0%} of the limit"
+        if measure == "generate":
+            texts = sweep.answers.set_index(["id", "layer"])["text"]
+            same = [
+                texts[question.id, layer] == text
+                for layer, row in peer.texts.items()
+                for question, text in zip(by_length, row, strict=True)
+            ]
+            line += f"; {sum(same)} of {len(same)} answers as the loop's"
+        print(line, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,110 @@
+"""Times one residual-stream patching grid beside an nnsight loop and TransformerLens's helper.
+
+    python benchmarks/probing_patching_speed.py gpt2
+    python benchmarks/probing_patching_speed.py smollm2
+
+The loop batches each layer's cells and computes only the last logits. The helper is
+`transformer_lens.patching.get_act_patch_resid_pre`. All three run in float32.
+"""
+
+import argparse
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from transformer_lens import patching
+
+import probing
+from probing.engine.kernels import fast_products
+
+CASES = {
+    # The two prompts differ from their first token on, so no cell can be skipped.
+    "gpt2": (
+        "openai-community/gpt2",
+        ("Japan is a country whose capital and largest city is known as", " Tokyo"),
+        ("Japan", "France"),
+    ),
+    "smollm2": (
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        ("When was Albert Einstein born?", " March"),
+        ("Albert Einstein", "Charles Darwin"),
+    ),
+}
+
+
+def nnsight_loop(model: Any, clean: Any, corrupt: Any, target: int) -> Any:
+    traced, n_tokens = model.library_model, clean.shape[1]
+    blocks = traced.get(model.backend.architecture.blocks)
+    cells, states, rows = torch.arange(n_tokens), [], []
+    with traced.trace(clean, logits_to_keep=1, use_cache=False):
+        for block in blocks:
+            states.append(block.input[0])
+    for block, state in zip(blocks, states, strict=True):
+        with traced.trace(corrupt.repeat(n_tokens, 1), logits_to_keep=1, use_cache=False):
+            block.input[cells, cells] = state
+            rows.append(traced.output.logits[:, -1].log_softmax(-1)[:, target])
+    return torch.stack(rows)
+
+
+def with_our_kernels(model: Any, *arguments: Any) -> Any:
+    with fast_products(model.hf_model):
+        return nnsight_loop(model, *arguments)
+
+
+def lens_helper(bridge: Any, clean: Any, corrupt: Any, target: int) -> Any:
+    _, cache = bridge.run_with_cache(clean, names_filter=lambda name: "resid_pre" in name)
+    return patching.get_act_patch_resid_pre(
+        bridge, corrupt, cache, lambda logits: logits[0, -1].log_softmax(-1)[target]
+    )
+
+
+def timed(compute: Callable[[], Any], repeats: int) -> tuple[Any, list[float]]:
+    seconds = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        with torch.no_grad():
+            grid = compute()
+        seconds.append(round(time.perf_counter() - start, 3))
+    return np.asarray(grid), seconds
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("case", choices=CASES)
+    parser.add_argument("--repeats", type=int, default=3, help="of the peers; the best counts")
+    args = parser.parse_args()
+    name, (clean, answer), (subject, other) = CASES[args.case]
+    model = probing.load(name, dtype="float32", device="cpu")
+    tokenizer = model.tokenizer
+    bridge = probing.load(model.hf_model, "transformer-lens", tokenizer=tokenizer).library_model
+    model.library_model  # noqa: B018  # Built on first use, which is not to be timed.
+    if tokenizer.chat_template:
+        chat = [{"role": "user", "content": clean}]
+        clean = tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True)
+        clean += "It happened on"
+    corrupt = clean.replace(subject, other)
+    (target,) = tokenizer.encode(answer)
+    arguments = (*(torch.tensor([tokenizer.encode(text)]) for text in (clean, corrupt)), target)
+
+    strings: dict[str, Any] = {"clean": clean, "corrupt": corrupt, "answer": answer}
+    ours, seconds = timed(lambda: probing.patch(model, **strings).log_prob, 3)
+    print(f"{model}: a grid of {ours.shape}, seconds {seconds}", flush=True)
+    peers = {
+        "nnsight loop": partial(nnsight_loop, model, *arguments),
+        "nnsight loop with our float32 kernels": partial(with_our_kernels, model, *arguments),
+        "TransformerLens helper": partial(lens_helper, bridge, *arguments),
+    }
+    for label, compute in peers.items():
+        grid, theirs = timed(compute, args.repeats)
+        print(
+            f"{label}: seconds {theirs}, {min(theirs) / min(seconds):.1f}x ours; "
+            f"largest difference {np.abs(grid - ours).max():.1e}",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

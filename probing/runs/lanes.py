@@ -1,0 +1,59 @@
+"""Runs batches side by side in one process, each on its own engine and its own cores.
+
+A small model's operations are too short to spread over cores, so two batches on half the cores
+each finish sooner than two in turn on all of them.
+"""
+
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
+from queue import SimpleQueue
+from typing import TypeVar
+
+import torch
+
+from probing.engine.base import Engine, Progress
+
+Output = TypeVar("Output")
+
+
+def run_in_lanes(
+    engines: Sequence[Engine],
+    numbers: Iterable[int],
+    work: Callable[[int, Engine, Progress], Output],
+    save: Callable[[int, Output], None],
+    progress: Progress,
+) -> None:
+    """Does `work` for each number, and calls `save` in this thread as each ends."""
+    if len(engines) == 1:
+        for number in numbers:
+            save(number, work(number, engines[0], progress))
+        return
+    n_threads = torch.get_num_threads()
+    stopping = threading.Event()
+    idle: SimpleQueue[Engine] = SimpleQueue()
+    for engine in engines:
+        idle.put(engine)
+
+    def report(done: float) -> None:
+        if stopping.is_set():  # So Ctrl-C waits for one pass, not for a whole batch.
+            raise CancelledError
+        progress(done)
+
+    def in_lane(number: int) -> tuple[int, Output]:
+        if torch.get_num_threads() != n_threads // len(engines):
+            torch.set_num_threads(n_threads // len(engines))
+        engine = idle.get()
+        try:
+            return number, work(number, engine, report)
+        finally:
+            idle.put(engine)
+
+    executor = ThreadPoolExecutor(len(engines))
+    try:
+        for future in as_completed([executor.submit(in_lane, number) for number in numbers]):
+            save(*future.result())
+    finally:
+        stopping.set()
+        executor.shutdown(cancel_futures=True)
+        torch.set_num_threads(n_threads)
