@@ -61,13 +61,13 @@ def lens_helper(bridge: Any, clean: Any, corrupt: Any, target: int) -> Any:
     )
 
 
-def timed(compute: Callable[[], Any], repeats: int) -> tuple[Any, list[float]]:
+def timed(compute: Callable[[], Any], repeats: int, clock: Any) -> tuple[Any, list[float]]:
     seconds = []
     for _ in range(repeats):
-        start = time.perf_counter()
+        start = clock()
         with torch.no_grad():
             grid = compute()
-        seconds.append(round(time.perf_counter() - start, 3))
+        seconds.append(round(clock() - start, 3))
     return np.asarray(grid), seconds
 
 
@@ -75,7 +75,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", choices=CASES)
     parser.add_argument("--repeats", type=int, default=3, help="of the peers; the best counts")
+    parser.add_argument("--processor-time", action="store_true", help="for one thread, if busy")
     args = parser.parse_args()
+    clock = time.process_time if args.processor_time else time.perf_counter
     name, (clean, answer), (subject, other) = CASES[args.case]
     model = probing.load(name, dtype="float32", device="cpu")
     tokenizer = model.tokenizer
@@ -90,7 +92,7 @@ def main() -> None:
     arguments = (*(torch.tensor([tokenizer.encode(text)]) for text in (clean, corrupt)), target)
 
     strings: dict[str, Any] = {"clean": clean, "corrupt": corrupt, "answer": answer}
-    ours, seconds = timed(lambda: probing.patch(model, **strings).log_prob, 3)
+    ours, seconds = timed(lambda: probing.patch(model, **strings).log_prob, 3, clock)
     print(f"{model}: a grid of {ours.shape}, seconds {seconds}", flush=True)
     peers = {
         "nnsight loop": partial(nnsight_loop, model, *arguments),
@@ -98,7 +100,7 @@ def main() -> None:
         "TransformerLens helper": partial(lens_helper, bridge, *arguments),
     }
     for label, compute in peers.items():
-        grid, theirs = timed(compute, args.repeats)
+        grid, theirs = timed(compute, args.repeats, clock)
         print(
             f"{label}: seconds {theirs}, {min(theirs) / min(seconds):.1f}x ours; "
             f"largest difference {np.abs(grid - ours).max():.1e}",

@@ -94,9 +94,10 @@ def ablate(
     kept = job.answered_correctly(screened_by)
 
     points = [Point(layer, site) for layer in range(model.n_layers)]
-    zero = torch.zeros(model.backend.architecture.width, dtype=model.hf_model.dtype)
+    zero = torch.zeros(model.backend.architecture.width)
     values = [zero] * len(points) if replacement == "zero" else _means(job, kept, points)
-    edits = list(map(Edit, points, values))
+    place = model.hf_model.device, model.hf_model.dtype
+    edits = [Edit(point, value.to(*place)) for point, value in zip(points, values, strict=True)]
     runs: Runs = {None: INTACT}
     for layer in chosen:
         runs[layer] = tuple(edits[i] for i in window_around(layer, window, model.n_layers))

@@ -1,5 +1,6 @@
 """Attention for tokens of many runs packed into one sequence, over the shared cache."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from probing.engine.pool import Slots
 # Keys gathered at once. On a CPU they should still be in its cache when they are used.
 GATHERED_BYTES = {"cpu": 3 * 2**20}
 GATHERED_BYTES_ELSEWHERE = 2**26
+LONGEST_RUN = 128
 POSITION_STEP = 16  # Contexts are padded to this, as oneDNN compiles a kernel for each shape.
 
 
@@ -33,13 +35,20 @@ class _Batch:
     bags: Tensor | None  # The same for every query head, where each run has a single token.
     queries: Tensor  # [run, query]: indices among the packed tokens.
     real: Tensor | None  # Which of the flattened queries are not padding; None if all.
-    mask: Tensor  # [run, 1, query × heads of a group, position]
+    mask: Tensor  # [run, 1, query, 1, position]
 
 
 class PackedAttention:
-    """Run `i` owns the next `lengths[i]` packed tokens, which are the end of `contexts[i]`."""
+    """Run `i` owns the next `lengths[i]` packed tokens, which are the end of `contexts[i]`.
 
-    def __init__(self, contexts: Sequence[Slots], lengths: Sequence[int]) -> None:
+    No more than about `most_pairs` pairs of a query and a position are scored at once.
+    """
+
+    def __init__(self, contexts: Sequence[Slots], lengths: Sequence[int], most_pairs: int) -> None:
+        self.most_pairs = most_pairs
+        size = min(LONGEST_RUN, max(1, most_pairs // max(map(len, contexts))))
+        if max(lengths) > size:
+            contexts, lengths = _split_runs(contexts, lengths, size)
         # With one token a run, the padding after the packed tokens can stand for further runs.
         self.step = RUN_STEP if max(lengths) == 1 else 1
         n_padding = -len(contexts) % self.step
@@ -50,12 +59,13 @@ class PackedAttention:
         self._batches: dict[tuple[int | None, torch.device], list[_Batch]] = {}
 
     def attend(
-        self, query: Tensor, keys: Tensor, values: Tensor, n_runs: int, rules: LayerRules
+        self, query: Tensor, keys: Tensor, values: Tensor, n_tokens: int, rules: LayerRules
     ) -> Tensor:
-        """For the first `n_runs` runs. `query` and the result are [token, head, head size]."""
+        """For the first `n_tokens`. `query` and the result are [token, head, head size]."""
         if (rules.window, query.device) not in self._batches:
             self._batches[rules.window, query.device] = self._plan(query, keys, rules.window)
         n_heads, key_heads = query.shape[1], keys.shape[1]
+        n_runs = bisect_left(self.offsets, n_tokens)
         n_runs += -n_runs % self.step
         output = query.new_empty(len(query), n_heads, values.shape[-1])
         output[self.offsets[n_runs] :] = 0
@@ -86,7 +96,9 @@ class PackedAttention:
         lengths = self.lengths.tolist()
         for run, size in enumerate(self.sizes.tolist()):
             longest = max(longest, size)
-            is_full = (run + self.step - first) * longest > room and run % self.step == 0
+            n_positions = (run + self.step - first) * longest
+            is_full = n_positions > min(room, self.most_pairs / lengths[first])
+            is_full &= run % self.step == 0
             # Padding to a much longer run's queries would break the memory budget.
             if run > first and (is_full or not 0.7 <= lengths[run] / lengths[first] <= 1.4):
                 batches.append(self._batch(first, run, query, keys.shape[1], window))
@@ -104,10 +116,8 @@ class PackedAttention:
         slots = flat[sizes.cumsum(0) - sizes + np.minimum(columns, sizes - 1)]
         rows = slots[:, None] * key_heads + np.arange(key_heads)[:, None]
         own = np.minimum(steps, lengths - 1)
-        positions = (sizes - lengths + own)[:, None, :, None]
+        positions = (sizes - lengths + own)[:, None, :, None, None]
         is_decoding = len(steps) == 1
-        if not is_decoding:
-            positions = positions.repeat(group, axis=2)
         hidden = columns > positions
         if window is not None:
             hidden |= columns <= positions - window
@@ -124,6 +134,18 @@ class PackedAttention:
         )
 
 
+def _split_runs(
+    contexts: Sequence[Slots], lengths: Sequence[int], size: int
+) -> tuple[list[Slots], list[int]]:
+    """Attention is causal, so a long run is a series of short ones with growing contexts."""
+    pieces = [
+        (context[: begin + size], min(size, len(context) - begin))
+        for context, length in zip(contexts, lengths, strict=True)
+        for begin in range(len(context) - length, len(context), size)
+    ]
+    return [context for context, _ in pieces], [length for _, length in pieces]
+
+
 def _mix(batch: _Batch, queries: Tensor, keys: Tensor, values: Tensor, rules: LayerRules) -> Tensor:
     """Transformers' eager attention. At these sizes it is faster than PyTorch's fused kernel."""
     count = len(queries)
@@ -135,7 +157,8 @@ def _mix(batch: _Batch, queries: Tensor, keys: Tensor, values: Tensor, rules: La
     scores, scaling = queries @ gathered(keys).mT, rules.scaling
     if rules.softcap is not None:
         scores, scaling = torch.tanh(scores * scaling / rules.softcap), rules.softcap
-    weights = torch.add(mask, scores, alpha=scaling, out=scores).softmax(-1)
+    by_query = scores.unflatten(2, (mask.shape[2], -1))
+    weights = torch.add(mask, by_query, alpha=scaling, out=by_query).softmax(-1).flatten(2, 3)
     if batch.bags is None:
         return weights @ gathered(values)
     # Sums the values where they lie, with no copy.

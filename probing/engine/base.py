@@ -68,7 +68,7 @@ class Engine:
         self, tokens: Tokens, points: Sequence[Point], variant: Variant = INTACT
     ) -> list[Tensor]:
         """The activation at each point, [position, width]."""
-        self.budget.check_record(len(tokens), len(points))
+        self.budget.check_plain(len(tokens), 1, len(points))
         recorded: dict[Point, Tensor] = {}
 
         def keep(point: Point, activation: Tensor) -> Tensor:
@@ -98,7 +98,7 @@ class Engine:
         results = []
         for sequence in sequences:
             inputs, reads = sequence.inputs, sequence.reads
-            self.budget.check_length(len(inputs), len(inputs) - reads[0])
+            self.budget.check_plain(len(inputs), len(inputs) - reads[0])
             rows = []
             for variant in variants:
                 logits = self.logits(inputs, len(inputs) - reads[0], corruption + variant)
@@ -116,11 +116,11 @@ class Engine:
     ) -> list[list[Tokens]]:
         """Greedy answers, [prompt][variant]. The variants' edits apply at every position."""
         longest = max(len(prompt.tokens) + prompt.max_new_tokens for prompt in prompts)
-        self.budget.check_length(longest, 1)
+        self.budget.check_plain(longest, 1)
         size = min(
             PLAIN_BATCH_SIZE,
             self.budget.slots // longest,
-            self.budget.pass_bytes // self.budget.pass_cost(longest, longest, 1),
+            max(1, self.budget.pass_bytes // self.budget.plain_cost(longest, 1)),
         )
         answers: list[list[Tokens]] = []
         for begin in range(0, len(prompts), size):

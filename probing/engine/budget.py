@@ -12,7 +12,8 @@ from probing.backends.architecture import Architecture
 GIGABYTE = 2**30
 CPU_GIGABYTES = 4.0
 SHARE_OF_SPARE_GPU = 0.7
-CACHE_SHARE, PASS_SHARE, RECORD_SHARE = 0.6, 0.2, 0.2  # Logits take half of the last.
+CACHE_SHARE, PASS_SHARE, ATTENTION_SHARE, LOGIT_SHARE, RECORD_SHARE = 0.55, 0.2, 0.05, 0.1, 0.1
+SCORE_BYTES = 12  # An attention score, its softmax and a mask or soft cap, in float32.
 MAX_SLOTS = 2**18  # More tokens than any batch here can use.
 
 
@@ -40,16 +41,27 @@ class Budget:
 
     @property
     def logit_bytes(self) -> int:
-        return int(RECORD_SHARE * self._bytes) // 2
+        return int(LOGIT_SHARE * self._bytes)
 
-    def pass_cost(self, n_tokens: int, context: int, n_logits: int) -> int:
-        """An upper estimate of the bytes that these tokens hold at once in a forward pass."""
+    @property
+    def attention_pairs(self) -> int:
+        heads: int = self.architecture.config.num_attention_heads
+        return int(ATTENTION_SHARE * self._bytes) // (SCORE_BYTES * heads)
+
+    def pass_cost(self, n_tokens: int, context: int) -> int:
+        """An upper estimate of the bytes that these tokens hold at once in a packed pass."""
         model = self.architecture
-        attention = 3 * context * model.config.num_attention_heads
-        token = 4 * (4 * model.mlp_width + 12 * model.width + attention)
-        return int(n_tokens * token + n_logits * 3 * self.item_bytes * model.config.vocab_size)
+        masks = 3 * context
+        return 4 * n_tokens * (4 * model.mlp_width + 12 * model.width + masks)
 
-    def check_length(self, length: int, n_logits: int) -> None:
+    def plain_cost(self, length: int, n_logits: int) -> int:
+        """The same for one sequence with the model's own attention and logits."""
+        config = self.architecture.config
+        scores = SCORE_BYTES * config.num_attention_heads * length**2
+        logits = 3 * n_logits * config.vocab_size * self.item_bytes
+        return int(self.pass_cost(length, length) + scores + logits)
+
+    def check_length(self, length: int) -> None:
         """Refuses a sequence unless it fits beside the intact run that it forks from."""
         limit = self.architecture.max_length
         if limit is not None and length > limit:
@@ -58,12 +70,13 @@ class Budget:
                 f"to {limit}. Shorten the prompt or lower --max-new-tokens."
             )
         cache = 2 * length * self._slot_bytes / CACHE_SHARE
-        self._require(max(cache, 2 * self.pass_cost(length, length, n_logits) / PASS_SHARE), length)
+        self._require(max(cache, 2 * self.pass_cost(length, length) / PASS_SHARE), length)
 
-    def check_record(self, length: int, n_points: int) -> None:
-        self.check_length(length, 1)
-        recorded = length * n_points * self.architecture.width * self.item_bytes
-        self._require(2 * recorded / RECORD_SHARE, length)
+    def check_plain(self, length: int, n_logits: int, n_recorded: int = 0) -> None:
+        self.check_length(length)
+        recorded = length * n_recorded * self.architecture.width * self.item_bytes
+        passing = self.plain_cost(length, n_logits) / (1 - CACHE_SHARE - RECORD_SHARE)
+        self._require(max(passing, recorded / RECORD_SHARE), length)
 
     def _require(self, needed: float, length: int) -> None:
         if needed > self._bytes:

@@ -62,7 +62,7 @@ class Decoder:
         longest = max(len(prompt.tokens) + prompt.max_new_tokens for prompt in self.prompts)
         most_rows = min(
             LIVE_ROWS.get(engine.device.type, LIVE_ROWS_ELSEWHERE),
-            engine.budget.pass_bytes // engine.budget.pass_cost(1, longest, 0),
+            engine.budget.pass_bytes // engine.budget.pass_cost(1, longest),
         )
         admitted: list[int] = []
         n_rows, n_free = len(self._rows), self.prefill.pool.n_free
@@ -103,7 +103,7 @@ class Decoder:
             for segment in group:
                 segment.source = None if segment is leader else leader
         with engine.running():
-            states = PackedPass(engine.backend, pool, segments, keep=True).run()
+            states = PackedPass(engine, pool, segments, keep=True).run()
         self._rows = self._extend(self._rows, states)
 
     def _extend(self, rows: list[_Row], states: Tensor) -> list[_Row]:

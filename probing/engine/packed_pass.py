@@ -13,6 +13,7 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -20,9 +21,9 @@ import torch
 from torch import Tensor
 from transformers import AttentionInterface
 
-from probing.backends.base import Backend
 from probing.edits import Hook, Point, Variant
 from probing.engine.attention import LayerRules, PackedAttention
+from probing.engine.base import Engine
 from probing.engine.kernels import padded_size
 from probing.engine.pool import KeyValuePool, Slots
 
@@ -68,21 +69,20 @@ class Segment:
 
 class PackedPass:
     def __init__(
-        self, backend: Backend, pool: KeyValuePool, segments: Sequence[Segment], keep: bool
+        self, engine: Engine, pool: KeyValuePool, segments: Sequence[Segment], keep: bool
     ) -> None:
         """With `keep`, every segment's slots are left filled at all layers, for later passes."""
+        backend = engine.backend
         self.backend, self.pool, self.keep = backend, pool, keep
         self.n_layers = backend.architecture.n_layers
         self.windows = backend.architecture.windows
         ordered = sorted(segments, key=lambda s: (s.first_layer, s.source is not None, s.begin))
-        self.attention = PackedAttention(
-            [s.context for s in ordered], [len(s.tokens) for s in ordered]
-        )
-        ends = self.attention.offsets
+        contexts, lengths = [s.context for s in ordered], [len(s.tokens) for s in ordered]
+        self.attention = PackedAttention(contexts, lengths, engine.budget.attention_pairs)
+        ends = [0, *accumulate(lengths)]
         offset = dict(zip(ordered, ends, strict=False))
         first_layers = [segment.first_layer for segment in ordered]
-        self.n_runs = [bisect_right(first_layers, layer) for layer in range(self.n_layers + 1)]
-        self.n_tokens = [ends[count] for count in self.n_runs]
+        self.n_tokens = [ends[bisect_right(first_layers, i)] for i in range(self.n_layers + 1)]
 
         positions, sources = [], []
         # Edits by whether their run has yet to join: (packed indices, values).
@@ -206,7 +206,7 @@ class PackedPass:
             options.get("softcap"),
         )
         keys, values = self.pool.layers[layer]
-        return self.attention.attend(query, keys, values, self.n_runs[layer], rules)[None]
+        return self.attention.attend(query, keys, values, count, rules)[None]
 
     @contextmanager
     def _installed(self) -> Iterator[None]:

@@ -73,13 +73,13 @@ class Prefill:
                 size = own + whole * (index not in planned)
                 if planned and (
                     n_tokens + size > min(2 * limit, self.pool.n_free)
-                    or cost + budget.pass_cost(size, len(tokens), 0) > budget.pass_bytes
+                    or cost + budget.pass_cost(size, len(tokens)) > budget.pass_bytes
                 ):
                     yield self._run(texts, planned, keep)
                     planned, n_tokens, cost, size = {}, 0, 0, own + whole
                 planned.setdefault(index, []).append(number)
                 n_tokens += size
-                cost += budget.pass_cost(size, len(tokens), 0)
+                cost += budget.pass_cost(size, len(tokens))
         if planned:
             yield self._run(texts, planned, keep)
 
@@ -106,7 +106,7 @@ class Prefill:
                 scaffolds.append(intact)
         segments = [run.segment for run in runs] + scaffolds
         with self.engine.running():
-            states = PackedPass(self.engine.backend, self.pool, segments, keep).run()
+            states = PackedPass(self.engine, self.pool, segments, keep).run()
         for segment in scaffolds if keep else segments:
             self.pool.give_back(segment.slots)
         return runs, states

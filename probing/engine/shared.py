@@ -29,7 +29,7 @@ class SharedEngine(Engine):
     ) -> list[Scores]:
         texts = [Text(sequence.inputs, sequence.reads) for sequence in sequences]
         longest = max(len(sequence.tokens) for sequence in sequences)
-        self.budget.check_length(longest, 0)
+        self.budget.check_length(longest)
         start = common_start(texts, variants)
         # Half of the cache may hold the variants' common starts.
         size = (self.pool.capacity - 2 * longest) // max(1, 2 * len(start))
@@ -55,12 +55,12 @@ class SharedEngine(Engine):
         progress: Progress = no_progress,
     ) -> list[list[Tokens]]:
         longest = max(len(prompt.tokens) + prompt.max_new_tokens for prompt in prompts)
-        self.budget.check_length(longest, 0)
+        self.budget.check_length(longest)
         start = common_start([last_token_of(prompt) for prompt in prompts], variants)
         # One prompt must always be able to finish under every variant of a group.
         size = min(
             self.pool.capacity // longest - 1,
-            self.budget.pass_bytes // self.budget.pass_cost(1, longest, 0),
+            self.budget.pass_bytes // self.budget.pass_cost(1, longest),
         )
         answers: list[list[Tokens]] = [[] for _ in prompts]
         for prefill in self._in_groups(variants, size, start, INTACT):

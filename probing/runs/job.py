@@ -64,13 +64,13 @@ class Job:
         if model.is_half_precision:  # The budget shapes the passes, and so the rounding.
             self.settings["memory_gb"] = self.budget.gigabytes
         self._lengths = [len(tokens) for *_, tokens in asked]
-        self.budget.check_length(max(self._lengths), 0)
+        self.budget.check_length(max(self._lengths))
         self.records: dict[str, list[Record]] = {}
 
     def check_room_to_answer(self) -> None:
         """Refuses now what would otherwise fail hours into the run."""
         limits = [self.asker.limits(question)[0] for question in self.questions]
-        self.budget.check_length(max(map(operator.add, self._lengths, limits)), 0)
+        self.budget.check_length(max(map(operator.add, self._lengths, limits)))
 
     def run(
         self,

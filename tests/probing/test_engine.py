@@ -141,3 +141,13 @@ def test_fast_products_are_still_float32():
 def test_padding_is_small_and_has_few_sizes():
     assert all(size <= padded_size(size) <= max(size + 8, 1.07 * size) for size in range(5000))
     assert len({padded_size(size) for size in range(5000)}) < 110
+
+
+@pytest.mark.parametrize("memory_gb", [0.02, 4])
+def test_long_prompts_are_attended_to_in_pieces(memory_gb):
+    tokens, plain = PROMPTS[0] * 15, tiny.plain("qwen2")
+    sequence = Scored(tokens, range(len(tokens) - 4, len(tokens)))
+    (scores,) = tiny.probed("qwen2").engine(memory_gb).score([sequence], VARIANTS[:2])
+    with tiny.zeroed(plain, [0]):
+        expected = tiny.log_probs(plain, tokens, 4)
+    torch.testing.assert_close(scores.log_prob[1], expected, atol=1e-4, rtol=0)
