@@ -19,7 +19,7 @@ _AUXILIARIES_AFTER_TE = {
 def _pipeline() -> Any:
     require_extra("relation", "ginza", "ja_ginza")
     import spacy
-    from thinc.backends.numpy_ops import NumpyOps
+    from thinc.api import NumpyOps
 
     ginza = spacy.load("ja_ginza", exclude=["ner", "compound_splitter", "bunsetu_recognizer"])
     # Matrix products are most of GiNZA's time, and NumPy's outrun those of the BLIS in spaCy.

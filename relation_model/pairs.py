@@ -61,14 +61,6 @@ def read_pairs(source: str | Path) -> list[EventPair]:
     return pairs
 
 
-def pair_from_marked(marked: str, label: str) -> EventPair:
-    """A pair from the paper's spelling. Raises ValueError unless exactly two verbs are marked."""
-    text, spans = locate_events(marked)
-    if spans is None or len(spans) != 2:
-        raise ValueError("the text needs [ENT] before exactly two verbs.")
-    return EventPair(text, spans[0], spans[1], label)
-
-
 def row_text(row: Row) -> str:
     """The text as it stands: stripping it would shift the offsets."""
     value = row.values["text"]
