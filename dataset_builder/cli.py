@@ -127,6 +127,7 @@ def review(
     file or a build's folder.
     """
     _require_builder()
+    from dataset_builder.questions.records import BUILD_FILE
     from dataset_builder.review.applying import review_build
     from dataset_builder.review.audit import audit_summary, draw_audit
     from dataset_builder.review.sheet import read_sheet
@@ -146,8 +147,12 @@ def review(
         click.echo(review_build(path, sheet))
     elif (entries := read_sheet(path)) and entries[0].kind == "audit":
         click.echo(audit_summary(entries))
-    else:
+    elif (path.parent / BUILD_FILE).is_file():
         click.echo(review_build(path.parent, [path]))
+    else:
+        raise UserError(
+            f"{path} is not in its build's folder. Run: jpdates data review FOLDER --sheet {path}"
+        )
 
 
 @data.command(epilog="Example: jpdates data relations --out pairs/ --per-label 600 --dry-run")

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import click
 
-from dataset_builder.llm.endpoint import Endpoint
+from dataset_builder.llm.endpoint import DEFAULT_BASE_URL, URL_VARIABLE, Endpoint
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -49,8 +49,8 @@ client_options = _together(
     click.option("--out", type=PATH, required=True, help="The folder. Give it again to resume."),
     click.option(
         "--base-url",
-        default=Endpoint.base_url,
-        envvar="OPENAI_BASE_URL",
+        default=DEFAULT_BASE_URL,
+        envvar=URL_VARIABLE,
         show_envvar=True,
         help="Any OpenAI-compatible endpoint. The key is read from OPENAI_API_KEY.",
     ),

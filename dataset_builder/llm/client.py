@@ -52,6 +52,8 @@ class Client:
         self.dry_run = dry_run
         # By prompt: this run's requests and tokens, or in a dry run those still to come.
         self.usage: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        # The replies in use, by the name that the server gave. A local one ignores --model.
+        self.answered_by: Counter[str] = Counter()
         self._transport = transport
 
     def ask(self, prompt: Prompt[Reply], items: Sequence[Item]) -> list[Reply | Failure]:
@@ -89,6 +91,7 @@ class Client:
                     with suppress(ValidationError):
                         reply = prompt.reply_type.model_validate_json(record["content"])
                         replies[record["key"]] = reply
+                        self.answered_by[record["model"] or self.endpoint.model] += 1
         return replies
 
     def _request(self, prompt: Prompt[Reply], items: dict[str, Item]) -> dict[str, Reply | Failure]:
@@ -127,6 +130,8 @@ class Client:
                             input_tokens=response.input_tokens,
                             output_tokens=response.output_tokens,
                         )
+                        if response.content and not response.fault:
+                            self.answered_by[response.model or self.endpoint.model] += 1
                         progress.update()
             finally:
                 connection.stopped.set()

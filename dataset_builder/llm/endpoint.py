@@ -1,7 +1,7 @@
 """Where requests go. The key is not a setting: it is read when a request is made."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from jpdates.errors import UserError
@@ -10,11 +10,13 @@ DEFAULT_BASE_URL = "https://api.openai.com/v1"
 # The papers used gpt-4o, which is being shut down.
 DEFAULT_MODEL = "gpt-5.5"
 KEY_VARIABLE = "OPENAI_API_KEY"
+URL_VARIABLE = "OPENAI_BASE_URL"
 
 
 @dataclass(frozen=True)
 class Endpoint:
-    base_url: str = DEFAULT_BASE_URL
+    # As in the SDK, or a key that is meant for another service would go to OpenAI.
+    base_url: str = field(default_factory=lambda: os.environ.get(URL_VARIABLE) or DEFAULT_BASE_URL)
     model: str = DEFAULT_MODEL
     concurrency: int = 32
     retries: int = 4

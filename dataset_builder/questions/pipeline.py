@@ -60,6 +60,7 @@ def _run_stages(client: Client, extraction: Extraction, limit: int | None) -> Bu
         settings={
             "host": endpoint.host,
             "model": endpoint.model,
+            "answered_by": dict(client.answered_by),
             "limit": limit,
             "versions": package_versions("openai", "mwparserfromhell"),
         },

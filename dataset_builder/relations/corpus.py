@@ -68,6 +68,7 @@ class Corpus:
             "origin": "model-written and model-labelled",
             "host": client.endpoint.host,
             "model": client.endpoint.model,
+            "answered_by": dict(client.answered_by),
             "seed": self.seed,
             "per_label": self.per_label,
             "passed": self.passed,

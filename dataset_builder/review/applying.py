@@ -10,6 +10,7 @@ from dataset_builder.questions.records import (
     QUESTIONS_FILE,
     Build,
     Candidate,
+    Flag,
     Loss,
     line_id,
     load_build,
@@ -23,6 +24,7 @@ from lm_eval_tasks import Question
 from lm_eval_tasks.questions import shuffled
 
 TABLE_FILE = "stages.txt"
+_MAYBE_DROPPED = Flag(reason="reworded, and a person dropped a question of its line")
 
 
 def review_build(folder: str | Path, sheets: Sequence[Path] = ()) -> Outcome:
@@ -38,9 +40,10 @@ def publish(folder: Path, build: Build, sheets: Sequence[Path] = ()) -> Outcome:
     lines = set(build.line_ids)
     logged = read_decisions(folder)
     decisions = {id: decision for id, decision in logged.items() if line_id(id) in lines}
-    questions, losses, restored = _decide(build.candidates, decisions)
+    candidates = _with_holds(build.candidates, decisions)
+    questions, losses, restored = _decide(candidates, decisions)
     choices = Counter(decision.choice for decision in decisions.values())
-    undecided = [item for item in build.candidates if item.question.id not in decisions]
+    undecided = [item for item in candidates if item.question.id not in decisions]
     notes = [
         *build.warnings,
         f"Review: {', '.join(f'{choices[choice]:,} {choice}' for choice in DECISIONS)}, "
@@ -65,6 +68,22 @@ def publish(folder: Path, build: Build, sheets: Sequence[Path] = ()) -> Outcome:
     return outcome
 
 
+def _with_holds(candidates: Sequence[Candidate], decisions: dict[str, Decision]) -> list[Candidate]:
+    """Another model may number a line's events otherwise, which would bring a dropped one back."""
+    shown = {check_code("review", item.question) for item in candidates}
+    unsure = {
+        line_id(id)
+        for id, decision in decisions.items()
+        if decision.choice == "drop" and decision.check not in shown
+    }
+    return [
+        item.model_copy(update={"flags": [*item.flags, _MAYBE_DROPPED]})
+        if item.part.line.id in unsure and item.question.id not in decisions
+        else item
+        for item in candidates
+    ]
+
+
 def _decide(
     candidates: Sequence[Candidate], decisions: dict[str, Decision]
 ) -> tuple[list[Question], list[Loss], int]:
@@ -76,7 +95,8 @@ def _decide(
     for candidate in candidates:
         question = candidate.question
         if flag := candidate.objection:
-            losses.append(_loss(question, "screen", flag.reason, flag.detail))
+            stage = "review" if flag == _MAYBE_DROPPED else "screen"
+            losses.append(_loss(question, stage, flag.reason, flag.detail))
             continue
         restored.discard(question.id)
         if question.id not in decisions:

@@ -21,6 +21,7 @@ class Decision:
     choice: str
     # The wording that the person approved. It stands even if a model later writes another.
     question: Question | None
+    check: str  # Of the wording that the sheet showed.
 
 
 def own_sheets(folder: Path) -> dict[int, Path]:
@@ -40,25 +41,37 @@ def record_sheets(folder: Path, others: Sequence[Path] = ()) -> list[Entry]:
     report_mistakes([mistake for entry in entries for mistake in _mistakes(entry)])
     log = _log(folder)
     last = {(record["sheet"], record["id"]): record for record in log.records()}
-    changes = []
+    changes, clashes = [], []
+    decided: dict[str, Entry] = {}
     for entry in entries:
         record = _record(folder, entry)
         earlier = last.get((record["sheet"], entry.id))
-        if record != earlier if earlier else entry.decision:
+        if _verdict(record) != _verdict(earlier or {}):
             changes.append(record)
+            first = decided.setdefault(entry.id, entry) if entry.decision else entry
+            if (first.decision, first.question) != (entry.decision, entry.question):
+                place = f"{first.row.path}, line {first.row.line}"
+                clashes.append(entry.row.error(f"{place} decides otherwise. Clear one of them."))
+    report_mistakes(clashes)
     log.extend(changes)
     return entries
 
 
 def read_decisions(folder: Path) -> dict[str, Decision]:
     """The latest decision on each question, by id."""
-    latest = {record["id"]: record for record in _log(folder).records()}
+    # A cleared cell undoes only what its own sheet said.
+    standing: dict[tuple[str, str], dict[str, Any]] = {}
+    for record in _log(folder).records():
+        standing.pop((record["sheet"], record["id"]), None)
+        if record["decision"]:
+            standing[record["sheet"], record["id"]] = record
     return {
-        id: Decision(
-            record["decision"], record["question"] and Question.from_doc(record["question"])
+        record["id"]: Decision(
+            record["decision"],
+            record["question"] and Question.from_doc(record["question"]),
+            record["check"],
         )
-        for id, record in latest.items()
-        if record["decision"]
+        for record in standing.values()
     }
 
 
@@ -71,9 +84,14 @@ def _record(folder: Path, entry: Entry) -> dict[str, Any]:
     return {
         "sheet": path.name if path.parent == folder.resolve() else str(path),
         "id": entry.id,
+        "check": entry.check,
         "decision": entry.decision,
         "question": question and question.to_doc(),
     }
+
+
+def _verdict(record: dict[str, Any]) -> tuple[Any, Any]:
+    return record.get("decision"), record.get("question")
 
 
 def _mistakes(entry: Entry) -> list[UserError]:

@@ -4,12 +4,18 @@ import datetime
 import hashlib
 import re
 from collections.abc import Container, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
 from dataset_builder.wikipedia.export import Page, read_export
-from dataset_builder.wikipedia.line_dates import Head, has_vague_date, read_head
+from dataset_builder.wikipedia.line_dates import (
+    Head,
+    has_vague_date,
+    opens_with_date_field,
+    read_head,
+)
 from dataset_builder.wikipedia.markup import COMMENT, markup_fault, plain_lines, without_gaps
 from jpdates.errors import UserError
 
@@ -17,10 +23,13 @@ MAX_LINE_CHARACTERS = 2_000
 
 _YEAR_PAGE = re.compile(r"([12][0-9]{3})年(の日本)?")
 _EVENT_SECTIONS = ("できごと", "出来事", "出来事・事柄", "できごと・事柄")
-_OTHER_SECTIONS = re.compile("誕生|死去|死没|フィクション|予定")
+_OTHER_SECTIONS = re.compile("誕生|死去|死没|フィクション|予定|周年")
 _HEADING = re.compile(r"(={1,6})(.+?)\1")
 _MONTH = re.compile(r"(?:\d{4}年)?(\d\d?)月")
+_YEAR = re.compile(r"(\d{4})年(?=\s|\d\d?月|$)")
+_LABEL = re.compile("【[^【】]*】")
 _REMARK = "a remark under an event"
+_OTHER_DAY = "under another day"
 _VAGUE = "no exact day"
 
 
@@ -106,10 +115,20 @@ class _Parent:
     """What a bullet means for those nested under it."""
 
     depth: int
+    year: int
     month: int | None = None
     date: datetime.date | None = None
     head: Head | None = None
     leaves_out: str | None = None  # The reason, for a nested line with no date of its own.
+    is_remark: bool = False
+
+    def narrowed_by(self, text: str) -> "_Parent":
+        """Under "2012年3月" the year and month change. Under "2月 - 3月" the month is unknown."""
+        year, month = _YEAR.match(text), self.month
+        if named := _MONTH.match(text):
+            months = {int(number) for number in _MONTH.findall(text[:12])}
+            month = int(named[1]) if len(months) == 1 else None
+        return replace(self, year=int(year[1]) if year else self.year, month=month)
 
 
 def read_page(page: Page) -> Iterator[Event | LeftOut]:
@@ -136,8 +155,8 @@ def read_page(page: Page) -> Iterator[Event | LeftOut]:
         else:
             depth = len(bullets) - bullets.endswith(";")  # A term stands above the list after it.
             parents = [parent for parent in parents if parent.depth < depth]
-            months = [int(found[1]) for found in map(_MONTH.fullmatch, titles) if found]
-            above = parents[-1] if parents else _Parent(-1, months[-1] if months else None)
+            section = reduce(_Parent.narrowed_by, titles, _Parent(-1, int(page.title[:4])))
+            above = parents[-1] if parents else section
             result, parent = _read_bullet(page, line[len(bullets) :].strip(), depth, above)
             parents.append(parent)
             yield result if isinstance(result, Event) else LeftOut(page.title, result, line)
@@ -148,25 +167,27 @@ def read_page(page: Page) -> Iterator[Event | LeftOut]:
 
 def _read_bullet(page: Page, line: str, depth: int, above: _Parent) -> tuple[Event | str, _Parent]:
     """The event or the reason for leaving the line out, and its meaning for nested lines."""
+    text = without_gaps(line)
 
     def left_out(reason: str) -> tuple[str, _Parent]:
-        return reason, _Parent(depth, above.month, above.date, leaves_out=reason)
+        parent = replace(above.narrowed_by(text), depth=depth, head=None, leaves_out=reason)
+        return reason, replace(parent, is_remark=reason == _REMARK)
 
-    text = without_gaps(line)
     if len(text) > MAX_LINE_CHARACTERS:
         return left_out(f"longer than {MAX_LINE_CHARACTERS:,} characters")
-    if month := _MONTH.fullmatch(text):
-        return _VAGUE, _Parent(depth, int(month[1]), leaves_out=_VAGUE)
+    if _MONTH.fullmatch(text):
+        return left_out(_VAGUE)
     if head := read_head(text):
-        date = _calendar_day(page, head, above.month)
+        date = _calendar_day(page, head, above)
         if isinstance(date, str):
             return left_out(date)
-        # Under an event, a bare or earlier day may lie in another month or year.
-        is_unsure = not head.start.month or (above.date and date < above.date)
-        if above.leaves_out == _REMARK and is_unsure:
+        # Under another day, an earlier one may lie in another month or year, and "2日、…" may
+        # open a sentence on what led up to the event. Under a remark, any day is unsure.
+        is_unsure = above.date and (date < above.date if head.is_set_off else date != above.date)
+        if above.leaves_out == _REMARK and (is_unsure or not head.start.month or above.is_remark):
             return left_out(_REMARK)
-        if not head.text:
-            return "only a date", _Parent(depth, date.month, date, head)
+        if is_unsure:
+            return left_out(_OTHER_DAY)
         text = head.text
     elif has_vague_date(text):
         return left_out(_VAGUE)
@@ -174,26 +195,33 @@ def _read_bullet(page: Page, line: str, depth: int, above: _Parent) -> tuple[Eve
         head, date = above.head, above.date
     else:
         return left_out(above.leaves_out or "no date at its start")
-    as_parent = _Parent(depth, date.month, date, leaves_out=_REMARK)
+    if not text or _LABEL.fullmatch(text):
+        reason = "only a label" if text else "only a date"
+        return reason, _Parent(depth, date.year, date.month, date, head)
+    if opens_with_date_field(text):
+        return left_out(_VAGUE)
+    as_parent = _Parent(depth, date.year, date.month, date, leaves_out=_REMARK)
     if fault := markup_fault(line) or (None if re.search(r"\w", text) else "no words"):
         return fault, as_parent
     event = Event(date, f"{head.remark} {text}".strip(), head.is_range, page.title, page.revision)
     return event, as_parent
 
 
-def _calendar_day(page: Page, head: Head, month: int | None) -> datetime.date | str:
+def _calendar_day(page: Page, head: Head, above: _Parent) -> datetime.date | str:
     """The day, or the reason why there is none."""
     year = int(page.title[:4])
-    if head.start.year not in (None, year):
+    if (head.start.year or above.year) != year:
         return "in another year"
-    if head.start.month is not None:
-        month = head.start.month
+    month = above.month if head.start.month is None else head.start.month
     if month is None:
         return "a day without its month"
+    # January's list may open with something that began in the December before.
+    if not head.start.year and {month, above.month} == {1, 12}:
+        return "across the turn of a year"
     try:
         date = datetime.date(year, month, head.start.day)
     except ValueError:
         return "not a day of the calendar"
-    # Timestamps are in UTC, and Japan may be a day ahead.
-    is_planned = page.timestamp and str(date - datetime.timedelta(days=1)) > page.timestamp
+    begins_in_japan = f"{date - datetime.timedelta(days=1)}T15:00:00Z"
+    is_planned = page.timestamp and begins_in_japan > page.timestamp
     return "still to come when the page was saved" if is_planned else date

@@ -6,19 +6,29 @@ from dataclasses import dataclass
 _DAY = r"(?:(?P<year>\d{4})年 ?)?(?:(?P<month>\d\d?)月 ?)?(?P<day>\d\d?)日"
 _DASH = "[-–—−‐‑－―]"
 _REMARK = r"(?:\s?[（(][^（）()]{1,40}[）)])"
-_TIME = r"(?:未明|早朝|朝|昼|夕方?|夜|深夜|午前|午後|正午|\d\d?時(?:\d\d?分)?(?:頃|ごろ)?)"
+_TIME = (
+    r"(?:未明|早朝|朝|昼|夕方?|夜|深夜|午前|午後|正午|\d\d?時(?:\d\d?分(?:\d\d?秒)?)?(?:頃|ごろ)?)"
+)
 _SEPARATOR = rf"(?:\s*+(?:{_DASH}++|[：:、]|ー(?=\s))\s*+|\s++|$)"
 
 _START = re.compile(rf"{_DAY}(?P<remark>{_REMARK}{{0,2}}{_TIME}{{0,3}})")
 # A spaced dash also opens the text, as in "5日 - 2日、…", so only a second dash makes it a range.
 _RANGE_END = re.compile(
     rf"(?:(?P<spaced>\s++{_DASH})|{_DASH}|\s*+(?:[〜～~・、,/]|から))\s*+翌?{_DAY}{_REMARK}?(?:まで)?"
-    rf"(?(spaced)(?=\s*+(?:{_DASH}(?!\d+日)|[：:]|$))|(?=[・〜～~]\d|{_SEPARATOR}))"
+    rf"(?(spaced)(?=\s*+(?:{_DASH}(?!\s*+\d+日(?!間))|[：:]|$))|(?=[・〜～~]\d|{_SEPARATOR}))"
 )
 _OPEN_END = re.compile(rf"\s*+(?:[〜～~]|から)(?=\s*+(?:{_DASH}|[：:]|$))")
 _TEXT_START = re.compile(_SEPARATOR)
 _DOUBT = re.compile(r"\s*+(?:頃|ごろ|前後|以降|以前|まで|または|もしくは|[?？〜～~])")
-_DOUBTFUL_REMARK = re.compile("頃[）)]|ごろ[）)]|推定|不明|不詳|[?？]|説|予定|[（(]旧暦[）)]")
+_DOUBTFUL_REMARK = re.compile(
+    r"(?:頃|ごろ|とも)[）)]|推定|不明|不詳|[?？]|説|予定|または|[（(]旧暦[）)]|2[5-9]時"
+)
+_FILING_MARK = re.compile(rf"{_DASH}|[ー：:]")
+_DATE_FIELD = re.compile(
+    r"(?=.{0,8}?(?:\d[年月日]|旬))"
+    rf"(?:[\d\s年月日時分秒翌同末頃→⇒〜～~か]|{_DASH}|[上中下初]旬|[午前後朝夕夜]|未明|深夜"
+    rf"|昭和|平成|令和|or|ごろ|にかけて|まで){{2,30}}?(?:\s{_DASH}\s(?!\d+日)|：)"
+)
 _WEEKDAY = re.compile(r"\s?[（(][月火水木金土日](?:曜日?)?(?:・[祝休]日?)?[）)]")
 _VAGUE = re.compile(
     r"(?:\d\d?月\s?)?(?:(?:日付|月日|日時|時期|日)(?:不明|不詳|未定|未詳)|[上中下初]旬)"
@@ -40,6 +50,7 @@ class Head:
     start: WrittenDay
     is_range: bool
     text: str  # Empty for a bullet that holds only a date.
+    is_set_off: bool  # By a dash or colon. Otherwise the date may be the start of a sentence.
     remark: str  # A time of day or a note such as （現地時間）, which bears on the day.
 
 
@@ -55,10 +66,12 @@ def read_head(line: str) -> Head | None:
     if not separator:
         return None
     year, month = (int(start[part]) if start[part] else None for part in ("year", "month"))
+    text = line[separator.end() :]
     return Head(
         start=WrittenDay(year, month, int(start["day"])),
         is_range=position > start.end(),
-        text=line[separator.end() :],
+        text=text,
+        is_set_off=not text or bool(_FILING_MARK.search(separator[0])),
         remark=_WEEKDAY.sub("", start["remark"]).strip(),
     )
 
@@ -73,6 +86,11 @@ def has_vague_date(line: str) -> bool:
             or (not is_range and (doubt := _DOUBT.match(line, end)) and _ends_head(line, doubt))
         )
     return bool(_VAGUE.match(line))
+
+
+def opens_with_date_field(text: str) -> bool:
+    """An event's text that is filed once more, as in "7日頃 - …", is not on the day before it."""
+    return bool(_DATE_FIELD.match(text))
 
 
 def _ends_head(line: str, doubt: re.Match[str]) -> bool:

@@ -19,7 +19,9 @@ _REFERENCE = re.compile(
     r"<ref(?=[\s/>])[^<>]*+(?:(?<=/)>|>(?:[^<]++|<(?!/?ref[\s/>]))*+</ref\s*>)", re.IGNORECASE
 )
 # In `* [[2月1日|1日]] - ...` only the link's target has the month.
-_PIPED_FIRST_DAY = re.compile(r"^([*#:;]++ *+)\[\[(\d\d?月(\d\d?日))\|\3\]\]", re.MULTILINE)
+_PIPED_FIRST_DAY = re.compile(
+    r"^([*#:;]++(?:[ \u3000']|\{\{[^{}\n]*+\}\})*+)\[\[(\d\d?月(\d\d?日))\| ?\3\]\]", re.MULTILINE
+)
 _HIDDEN_LINK = re.compile(
     r"(?i:file|image|media|category|ファイル|画像|カテゴリ)\s*:|[a-z]{2,3}(?:-[a-z]+)*:"
 )
@@ -49,7 +51,7 @@ _STYLE = re.compile(
 _SPACES = re.compile(r"[^\S\n\u3000]+")
 _EMPTY_BRACKETS = re.compile(r"[（(【][ ・、/]*+[）)】]")
 _PARTICLE = re.compile("[ぁ-ん]")
-_WORDS_MISSING = re.compile(rf"{GAP}[ぁ-ん]|\w{GAP}++\w")
+_WORDS_MISSING = re.compile(rf"{GAP}[ぁ-ん]|\w{GAP}++\w|[がをにとはの]{GAP}")
 _LEFTOVER = re.compile(r"\[\[|\]\]|\{\{|\}\}|</?ref|-->|https?://", re.IGNORECASE)
 
 
@@ -73,7 +75,7 @@ def markup_fault(line: str) -> str | None:
     """Why a line of `plain_lines` is not what a reader sees, if it is not."""
     if _LEFTOVER.search(line):
         return "unclosed markup"
-    # A flag beside a sentence can go. A template inside one, or before a particle, held words.
+    # A flag beside a sentence can go. A template inside one, or beside a particle, held words.
     return "words inside an unknown template" if _WORDS_MISSING.search(line) else None
 
 

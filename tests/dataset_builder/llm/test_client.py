@@ -179,6 +179,11 @@ def test_bad_addresses_are_refused_without_being_repeated(url):
     assert "secret" not in str(stop.value)
 
 
+def test_python_callers_get_the_address_in_the_environment(monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:10/v1")
+    assert Endpoint().base_url == "http://127.0.0.1:10/v1"
+
+
 def test_one_run_at_a_time_in_a_folder(out):
     with working_in(out), pytest.raises(UserError, match="another run"), working_in(out):
         pass

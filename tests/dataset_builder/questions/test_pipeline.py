@@ -1,3 +1,4 @@
+import json
 import re
 import subprocess
 import sys
@@ -61,6 +62,15 @@ def test_a_repeat_makes_no_request_and_the_same_file(build, model, out):
     build(LINES)
     assert ((out / "questions.jsonl").read_bytes(), len(model.requests)) == (first, asked)
     assert [path.name for path in out.glob("*.xlsx")] == ["review.xlsx"]
+
+
+def test_a_server_that_changed_its_model_is_named(build, model, out):
+    assert "mix models" not in build(MANY[:1]).stdout
+    ask = model.ask
+    model.ask = lambda item: (200, {}, completion(ask(item)) | {"model": "other.gguf"})
+    assert "mix models: 5 from 'scripted', 1 from 'other.gguf'" in build(MANY[:2]).stdout
+    settings = json.loads((out / "build.json").read_bytes())["settings"]
+    assert settings["answered_by"] == {"scripted": 5, "other.gguf": 1}
 
 
 def test_only_recent_questions_say_whether_they_were_scheduled(build, records):

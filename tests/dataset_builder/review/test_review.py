@@ -86,6 +86,31 @@ def test_decisions_survive_a_rebuild_and_the_sheet_is_untouched(sheet, build, mo
     assert subjects() == {"甲駅が開業", "乙大橋", "曖昧な会合", "別の=SUM(A1)社が創業"}
 
 
+def test_a_dropped_event_does_not_return_under_another_number(build, model, out, subjects):
+    line = ["1月1日 - 甲駅が開業。乙橋が開通。"]
+    build(line)
+    fill(out / "review.xlsx", {2: {"decision": "drop"}})
+    build(line)
+    assert subjects() == {"乙橋が開通"}
+    split = model.split
+    model.split = lambda item: split({"line": "乙橋が開通。甲駅が開業。"})
+    assert "a person dropped a question of its line" in build(line, "--model", "another").output
+    assert "甲駅が開業" not in subjects()
+    assert [row["flags"][:3] for row in table(out / "review-2.xlsx")] == ["OUT"]
+
+
+def test_sheets_neither_overrule_nor_undo_each_other_in_silence(sheet, jpdates, out, subjects):
+    copy = shutil.copy(sheet, out.parent / "copy.xlsx")
+    fill(sheet, {2: {"decision": "drop"}})
+    fill(copy, {2: {"decision": "keep"}})
+    assert f"FOLDER --sheet {copy}" in jpdates("data", "review", copy).output
+    assert "line 2 decides otherwise" in jpdates("data", "review", out, "--sheet", copy).output
+    for decision in ("drop", None):
+        fill(copy, {2: {"decision": decision}})
+        assert jpdates("data", "review", out, "--sheet", copy).exit_code == 0
+        assert "甲駅が開業" not in subjects()
+
+
 def test_a_sheet_as_people_leave_it(sheet, jpdates, out, subjects):
     pasted = table(sheet)[0]["question_en"].replace(" ", "\xa0")
     first = {"decision": "keep", "date": datetime.datetime(2011, 1, 1), "question_en": pasted}
