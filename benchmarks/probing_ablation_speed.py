@@ -80,7 +80,7 @@ class Loop:
     def whole_sweep(self) -> float:
         for layer in self.layers[len(self.seconds) :]:
             self.seconds.append(self.run(int(layer), self.batch_size))
-        scaled = float(np.mean(self.seconds)) * (self.model.n_layers + 1)
+        scaled: float = float(np.mean(self.seconds)) * (self.model.n_layers + 1)
         print(f"{self.name} loop: {self.seconds}, scaled {scaled:.0f} s", flush=True)
         return scaled
 
@@ -132,7 +132,7 @@ def main() -> None:
     parser.add_argument("--dtype", default="float32")
     parser.add_argument("--limit", type=int, default=64)
     parser.add_argument("--loops", nargs="+", default=list(LOOPS)[:3], choices=LOOPS)
-    parser.add_argument("--backends", nargs="+", default=BACKENDS, choices=BACKENDS)
+    parser.add_argument("--backends", nargs="*", default=BACKENDS, choices=BACKENDS)
     parser.add_argument("--batch-sizes", nargs="+", type=int, default=[32, 64])
     parser.add_argument("--processor-time", action="store_true", help="for one thread, if busy")
     args = parser.parse_args()

@@ -7,6 +7,7 @@ Their pattern: early MLPs matter at the subject's last token, and late attention
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 import probing
 
@@ -71,7 +72,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     out = parser.parse_args().out
     model = probing.load("openai-community/gpt2")
-    facts = [
+    facts: list[dict[str, Any]] = [
         {"clean": form.format(subject), "subject": subject, "answer": f" {answer}"}
         for form, answers in FACTS.items()
         for subject, answer in answers.items()

@@ -76,6 +76,7 @@ def main() -> None:
     parser.add_argument("case", choices=CASES)
     parser.add_argument("--repeats", type=int, default=3, help="of the peers; the best counts")
     parser.add_argument("--processor-time", action="store_true", help="for one thread, if busy")
+    parser.add_argument("--our-kernels", action="store_true", help="also give them to the loop")
     args = parser.parse_args()
     clock = time.process_time if args.processor_time else time.perf_counter
     name, (clean, answer), (subject, other) = CASES[args.case]
@@ -89,16 +90,20 @@ def main() -> None:
         clean += "It happened on"
     corrupt = clean.replace(subject, other)
     (target,) = tokenizer.encode(answer)
-    arguments = (*(torch.tensor([tokenizer.encode(text)]) for text in (clean, corrupt)), target)
+    arguments: Any = (
+        *(torch.tensor([tokenizer.encode(text)]) for text in (clean, corrupt)),
+        target,
+    )
 
     strings: dict[str, Any] = {"clean": clean, "corrupt": corrupt, "answer": answer}
     ours, seconds = timed(lambda: probing.patch(model, **strings).log_prob, 3, clock)
     print(f"{model}: a grid of {ours.shape}, seconds {seconds}", flush=True)
     peers = {
         "nnsight loop": partial(nnsight_loop, model, *arguments),
-        "nnsight loop with our float32 kernels": partial(with_our_kernels, model, *arguments),
         "TransformerLens helper": partial(lens_helper, bridge, *arguments),
     }
+    if args.our_kernels:
+        peers["nnsight loop, our float32 kernels"] = partial(with_our_kernels, model, *arguments)
     for label, compute in peers.items():
         grid, theirs = timed(compute, args.repeats, clock)
         print(

@@ -84,7 +84,8 @@ class PackedPass:
         first_layers = [segment.first_layer for segment in ordered]
         self.n_tokens = [ends[bisect_right(first_layers, i)] for i in range(self.n_layers + 1)]
 
-        positions, sources = [], []
+        positions: list[int] = []
+        sources: list[int] = []
         # Edits by whether their run has yet to join: (packed indices, values).
         self.edits: dict[tuple[Point, bool], list[tuple[range, Tensor]]] = defaultdict(list)
         for segment in ordered:
@@ -175,10 +176,9 @@ class PackedPass:
         total = self.inputs["input_ids"].shape[1]
 
         def cut(value: Any) -> Any:
-            if isinstance(value, tuple):
-                return tuple(cut(item) for item in value)
-            is_per_token = isinstance(value, Tensor) and value.shape[:2] == (1, total)
-            return value[:, :size] if is_per_token else value
+            if isinstance(value, Tensor):
+                return value[:, :size] if tuple(value.shape[:2]) == (1, total) else value
+            return tuple(map(cut, value)) if isinstance(value, tuple) else value
 
         return (*args[:1], *cut(args[1:])), {name: cut(value) for name, value in kwargs.items()}
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, overload
 
 from jpdates.errors import UserError
 from lm_eval_tasks import Question
@@ -32,7 +33,11 @@ NO_SWAP = "no event of another year, month and day has a subject of its token le
 HARMLESS = "corruption hardly lowers the date's probability"
 
 
-def patch(
+@overload
+def patch(model: ProbedModel, questions: Sequence[Question], **options: Any) -> Study: ...
+@overload
+def patch(model: ProbedModel, questions: None = None, **options: Any) -> Trace: ...
+def patch(  # type: ignore[misc]  # The overloads say only which result comes back.
     model: ProbedModel,
     questions: Sequence[Question] | None = None,
     *,
@@ -74,7 +79,7 @@ def patch(
     check_choice("site", site, PATCHED_SITES)
     check_choice("order", order, (*ORDERS, "both"))
     check_at_least_one(window=window)
-    settings = {"site": site, "window": window, "seed": seed}
+    settings: Record = {"site": site, "window": window, "seed": seed}
     if questions is None and clean and answer and (corrupt is None) != (subject is None):
         if corruption not in (None, "noise" if corrupt is None else "swap"):
             raise UserError("With strings, give `corrupt` to swap, or `subject` for noise.")

@@ -55,7 +55,7 @@ class Study(Result):
     @property
     def left_out(self) -> dict[str, int]:
         """How many questions were left out, by reason."""
-        metric = self.settings.get("only_correct")
+        metric = self.settings.get("only_correct", "")
         marks = self.records.get("screening", [])
         reasons = [f"the model gets the {metric} wrong" for mark in marks if not mark[metric]]
         reasons += [record["left_out"] for record in self.records["traces"] if "left_out" in record]
