@@ -102,12 +102,13 @@ def main() -> None:
     parser.add_argument("--encoder", default="FacebookAI/xlm-roberta-base")
     parser.add_argument("--epochs", type=int, default=Settings.epochs)
     parser.add_argument("--learning-rate", type=float, default=Settings.learning_rate)
+    parser.add_argument("--dtype", default="float32", help="for testing")
     options = parser.parse_args()
     training = read_pairs(options.pairs)
     settings = Settings(options.encoder, epochs=options.epochs, learning_rate=options.learning_rate)
     for head in HEADS:
         train(options.runs / head, training, replace(settings, head=head))
-    predictors = {head: load(options.runs / head, dtype="float32") for head in HEADS}
+    predictors = {head: load(options.runs / head, dtype=options.dtype) for head in HEADS}
     for test in options.tests:
         compare(training, predictors, test)
 
