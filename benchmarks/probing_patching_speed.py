@@ -14,6 +14,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from transformer_lens import patching
 
@@ -35,16 +36,16 @@ CASES = {
 }
 
 
-def nnsight_loop(model: Any, clean: Any, corrupt: Any, target: int) -> Any:
+def nnsight_loop(model: Any, clean: Any, corrupt: Any, target: int, layers: list[int]) -> Any:
     traced, n_tokens = model.library_model, clean.shape[1]
     blocks = traced.get(model.backend.architecture.blocks)
     cells, states, rows = torch.arange(n_tokens), [], []
     with traced.trace(clean, logits_to_keep=1, use_cache=False):
         for block in blocks:
             states.append(block.input[0])
-    for block, state in zip(blocks, states, strict=True):
+    for layer in layers:
         with traced.trace(corrupt.repeat(n_tokens, 1), logits_to_keep=1, use_cache=False):
-            block.input[cells, cells] = state
+            blocks[layer].input[cells, cells] = states[layer]
             rows.append(traced.output.logits[:, -1].log_softmax(-1)[:, target])
     return torch.stack(rows)
 
@@ -54,11 +55,18 @@ def with_our_kernels(model: Any, *arguments: Any) -> Any:
         return nnsight_loop(model, *arguments)
 
 
-def lens_helper(bridge: Any, clean: Any, corrupt: Any, target: int) -> Any:
+def lens_helper(bridge: Any, clean: Any, corrupt: Any, target: int, layers: list[int]) -> Any:
     _, cache = bridge.run_with_cache(clean, names_filter=lambda name: "resid_pre" in name)
-    return patching.get_act_patch_resid_pre(
-        bridge, corrupt, cache, lambda logits: logits[0, -1].log_softmax(-1)[target]
+    cells = pd.MultiIndex.from_product([layers, range(clean.shape[1])], names=["layer", "pos"])
+    grid: Any = patching.get_act_patch_resid_pre(
+        bridge,
+        corrupt,
+        cache,
+        lambda logits: logits[0, -1].log_softmax(-1)[target],
+        index_axis_names=None,
+        index_df=cells.to_frame(index=False),
     )
+    return grid.view(len(layers), -1)
 
 
 def timed(compute: Callable[[], Any], repeats: int, clock: Any) -> tuple[Any, list[float]]:
@@ -77,6 +85,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3, help="of the peers; the best counts")
     parser.add_argument("--processor-time", action="store_true", help="for one thread, if busy")
     parser.add_argument("--our-kernels", action="store_true", help="also give them to the loop")
+    parser.add_argument("--layers", nargs="+", type=int, help="time the peers on these, and scale")
     args = parser.parse_args()
     clock = time.process_time if args.processor_time else time.perf_counter
     name, (clean, answer), (subject, other) = CASES[args.case]
@@ -90,9 +99,11 @@ def main() -> None:
         clean += "It happened on"
     corrupt = clean.replace(subject, other)
     (target,) = tokenizer.encode(answer)
+    layers = args.layers or list(range(model.n_layers))
     arguments: Any = (
         *(torch.tensor([tokenizer.encode(text)]) for text in (clean, corrupt)),
         target,
+        layers,
     )
 
     strings: dict[str, Any] = {"clean": clean, "corrupt": corrupt, "answer": answer}
@@ -106,9 +117,10 @@ def main() -> None:
         peers["nnsight loop, our float32 kernels"] = partial(with_our_kernels, model, *arguments)
     for label, compute in peers.items():
         grid, theirs = timed(compute, args.repeats, clock)
+        whole = min(theirs) * model.n_layers / len(layers)
         print(
-            f"{label}: seconds {theirs}, {min(theirs) / min(seconds):.1f}x ours; "
-            f"largest difference {np.abs(grid - ours).max():.1e}",
+            f"{label}: seconds {theirs}, whole grid {whole:.1f}, {whole / min(seconds):.1f}x ours; "
+            f"largest difference {np.abs(grid - ours[layers]).max():.1e}",
             flush=True,
         )
 
