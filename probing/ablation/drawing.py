@@ -1,6 +1,5 @@
 """The figures of an ablation sweep."""
 
-import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,7 +22,8 @@ STYLES = {
     BREAKS_EVERYTHING: ("#666666", "X"),
     HOLDS_DATES: (COLOURS[1], "D"),
 }
-QUESTIONS_A_POINT = 12  # Years are pooled until a point has about this many.
+QUESTIONS_A_POINT = 16  # Years are pooled until a point has about this many.
+N_LABELLED = 3
 
 
 def draw_by_layer(sweep: "Sweep") -> Figure:
@@ -54,11 +54,12 @@ def draw_by_layer(sweep: "Sweep") -> Figure:
 def draw_by_year(sweep: "Sweep") -> Figure:
     """The paper's figure 3: a line for each ablation, by the year of the event."""
     years = sweep.answers["true_date"].str[:4].astype(int).to_numpy()[:: len(sweep.layers) + 1]
-    span = int(np.ptp(years)) + 1
-    step = math.ceil(span / max(2, len(years) // QUESTIONS_A_POINT))
-    bins = (years - years.min()) // step
+    n_earlier = np.searchsorted(np.sort(years), years)
+    bins = n_earlier * max(2, len(years) // QUESTIONS_A_POINT) // len(years)
     members = [bins == number for number in np.unique(bins)]
-    centres = [years[member].mean() for member in members]
+    centres = [float(np.median(years[member])) for member in members]
+    labelled = sweep.standouts[:N_LABELLED]
+    is_pooled = len(members) < len(set(years))
     kinds = [_kind(verdict) for verdict in sweep.by_layer["verdict"][1:]]
     with figure_style():
         figure = Figure(figsize=(3.2 * len(sweep.effects), 3.6))
@@ -69,15 +70,15 @@ def draw_by_year(sweep: "Sweep") -> Figure:
             for layer, kind, line in zip(sweep.layers, kinds, lines, strict=True):
                 colour, marker = STYLES[kind]
                 depth = list(STYLES).index(kind)
-                axes.plot(centres, line, color=colour, lw=0.6 + 0.3 * depth, zorder=depth)
-                if kind != OTHER:
-                    axes.plot(centres, line, marker, color=colour, markersize=3, zorder=depth)
-                if kind == HOLDS_DATES:
-                    where = sweep.standouts.index(layer) % len(centres)
-                    place: Any = {"xytext": (3, 3), "textcoords": "offset points"}
-                    axes.annotate(str(layer), (centres[where], line[where]), color=colour, **place)
+                if layer not in labelled:
+                    axes.plot(centres, line, color=colour, lw=0.7, alpha=0.6, zorder=depth)
+                    continue
+                axes.plot(centres, line, color=colour, marker=marker, ms=4, lw=2, zorder=depth)
+                where = -1 - labelled.index(layer) % len(centres)
+                place: Any = {"xytext": (-4, 6), "textcoords": "offset points", "zorder": 9}
+                axes.annotate(str(layer), (centres[where], line[where]), weight="bold", **place)
             axes.plot(centres, intact, "o--", color="black", markersize=3, zorder=len(STYLES))
-            axes.set_xlabel("year of the event" + f" ({step} years a point)" * (step > 1))
+            axes.set_xlabel("year of the event" + " (pooled)" * is_pooled)
             axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
             _title(axes, sweep, name)
         row[0].set_ylabel("accuracy" if sweep.generates else "log-probability, nats")

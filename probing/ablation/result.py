@@ -121,7 +121,8 @@ class Sweep(Result):
             lost = -change / table[effect][0] if self.generates else 1 - np.exp(change)
             noise = 0 if self.rounding is None else abs(self.rounding["change"][effect])
             dates_lost = np.maximum(dates_lost, lost.where(table[f"{effect}_high"] < -noise, 0))
-        rows = table.reindex(columns=["control_change", "control_low", "control_high"])
+        rows = table.reindex(columns=["control_change", "control_low", "control_high", "is_date"])
+        rows["is_date_kept"] = rows["is_date"] / rows["is_date"].iloc[:1].replace(0, np.nan)[0]
         shares = {"dates_lost": dates_lost[1:], "control_lost": 1 - np.exp(rows["control_change"])}
         judged = verdicts(rows.assign(**shares)[1:])
         if not self.known_effects:

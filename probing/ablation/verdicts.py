@@ -31,7 +31,7 @@ def knows_enough(intact: Sequence[Record], metric: str) -> bool:
 
 
 def verdicts(table: pd.DataFrame) -> list[str]:
-    """For rows of `dates_lost` (0 unless it is clear) and the control's change, NaN if not run."""
+    """For rows of `dates_lost` (0 unless it is clear) and the other evidence, NaN if missing."""
     dates, control = table["dates_lost"], table["control_lost"]
     specific = (dates >= MOST) & (control < dates / 2) & (1 - np.exp(table["control_low"]) < dates)
     # The layers that pass a stored date on are needed for it too. They give way to a layer that
@@ -42,6 +42,11 @@ def verdicts(table: pd.DataFrame) -> list[str]:
             for lost, high in zip(dates, table["control_high"], strict=True)
         ]
     )
-    conditions = [dates <= 0, control >= MOST, specific & ~outdone]
+    named = specific & ~outdone
+    # So does a layer without which no date is written, right or wrong, to one that makes it wrong.
+    is_silent = table["is_date_kept"] < MOST
+    if (named & ~is_silent).any():
+        named &= ~is_silent
+    conditions = [dates <= 0, control >= MOST, named]
     choices = [NO_CLEAR_EFFECT, BREAKS_EVERYTHING, HOLDS_DATES]
     return list(map(str, np.select(conditions, choices, HURTS_DATES)))

@@ -48,6 +48,14 @@ def test_equally_specific_layers_are_all_named_and_a_less_specific_one_is_not():
     assert made_up([50, 5, 0, 0], [0, 0, -0.4]).standouts == [1, 0]
 
 
+def test_a_layer_that_only_silences_dates_gives_way_to_one_that_makes_them_wrong():
+    for silent, expected in (([0], {1}), ([0, 1], {0, 1})):
+        sweep = made_up([50, 0, 0], [0, 0])
+        for record in sweep.records["answers"]:
+            record["is_date"] = int(record["layer"] not in silent)
+        assert set(sweep.standouts) == expected
+
+
 def test_without_a_control_no_layer_is_named():
     sweep = made_up([50, 0, 50], None)
     assert sweep.standouts == []
