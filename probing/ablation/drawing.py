@@ -76,7 +76,7 @@ def draw_by_year(sweep: "Sweep") -> Figure:
                 axes.plot(centres, line, color=colour, marker=marker, ms=4, lw=2, zorder=depth)
                 where = -1 - labelled.index(layer) % len(centres)
                 place: Any = {"xytext": (-4, 6), "textcoords": "offset points", "zorder": 9}
-                axes.annotate(str(layer), (centres[where], line[where]), weight="bold", **place)
+                axes.annotate(str(layer), (centres[where], line[where]), **place)
             axes.plot(centres, intact, "o--", color="black", markersize=3, zorder=len(STYLES))
             axes.set_xlabel("year of the event" + " (pooled)" * is_pooled)
             axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
