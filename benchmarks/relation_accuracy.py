@@ -43,7 +43,9 @@ def connective(pair: EventPair) -> dict[str, int]:
 def connective_guesses(training: list[EventPair], pairs: list[EventPair]) -> np.ndarray:
     guesser = make_pipeline(DictVectorizer(), LogisticRegression(max_iter=1000))
     guesser.fit(map(connective, training), [LABELS.index(pair.label) for pair in training])
-    return guesser.predict_proba(map(connective, pairs))
+    shares = np.zeros((len(pairs), len(LABELS)))
+    shares[:, guesser.classes_] = guesser.predict_proba(map(connective, pairs))
+    return shares
 
 
 def from_plain_text(predictor: Predictor, pairs: list[EventPair]) -> str:
@@ -90,6 +92,12 @@ def compare(training: list[EventPair], predictors: dict[str, Predictor], test: s
     print(f"\n{test}: {len(pairs)} pairs {counts}, majority {figures['majority']['accuracy']:.1%}")
     header = ["model", "accuracy", "p against interval", "macro-F1", "ECE", *LABELS]
     print(tabulate(rows, header, tablefmt="github", disable_numparse=True))
+    groups = np.array([pair.group for pair in pairs])
+    if by_group := [
+        [group, np.sum(groups == group), *(100 * h[groups == group].mean() for h in hits.values())]
+        for group in np.unique(groups[groups != ""])
+    ]:
+        print(tabulate(by_group, ["group", "pairs", *hits], tablefmt="github", floatfmt=".1f"))
     if not pairs[0].text.isascii():
         print("From plain text:", from_plain_text(predictors["interval"], pairs), flush=True)
 

@@ -13,6 +13,8 @@ _AUXILIARIES_AFTER_TE = {
     *("居る", "おる", "有る", "置く", "おく", "仕舞う", "しまう", "行く", "来る", "見る"),
     *("上げる", "呉れる", "くれる", "貰う", "下さる", "頂く"),
 }
+# These are auxiliaries only in kana: 食べてみた is one event, and 終えて見た is two.
+_FULL_VERBS_IN_KANJI = {"見る", "置く", "上げる"}
 
 
 @cache
@@ -50,7 +52,8 @@ def events_of(doc: Any) -> Iterator[Span]:
     last = -1
     for token in doc:
         # A "fixed" verb is part of a function word: the よっ of によって, the つい of について.
-        if token.i > last and token.pos_ == "VERB" and token.dep_ != "fixed":
+        is_verb = token.pos_ == "VERB" and token.dep_ != "fixed"
+        if token.i > last and (is_verb or _is_full_verb_after_te(token)):
             last = _last_of_event(doc, token.i)
             yield token.idx, _span(doc[last])[1]
 
@@ -63,6 +66,8 @@ def _last_of_event(doc: Any, verb: int) -> int:
 
 
 def _continues(previous: Any, token: Any) -> bool:
+    if _is_full_verb_after_te(token):
+        return False
     if token.tag_.startswith(("助詞", "助動詞")) or token.pos_ == "AUX":
         return True
     # GiNZA calls auxiliary verbs VERB: the いる of 降っている, the 始め of 読み始める.
@@ -73,7 +78,16 @@ def _continues(previous: Any, token: Any) -> bool:
     )
     if follows_stem or token.dep_ == "fixed":
         return True
-    return previous.text in ("て", "で") and token.norm_ in _AUXILIARIES_AFTER_TE
+    return _follows_te(token) and token.norm_ in _AUXILIARIES_AFTER_TE
+
+
+def _follows_te(token: Any) -> bool:
+    return bool(token.i) and token.nbor(-1).text in ("て", "で")
+
+
+def _is_full_verb_after_te(token: Any) -> bool:
+    in_kana = "ぁ" <= token.text[0] <= "ん"
+    return token.norm_ in _FULL_VERBS_IN_KANJI and not in_kana and _follows_te(token)
 
 
 def _inflection(token: Any) -> list[str]:

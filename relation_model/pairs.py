@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from jpdates.errors import UserError
-from jpdates.tables import Row, read_table
+from jpdates.tables import read_table
 from relation_model.events import marked_events
 from relation_model.labels import read_label
 from relation_model.spans import Span, check_spans, check_text, read_marked
@@ -24,6 +24,7 @@ class EventPair:
     b: Span
     label: str
     place: str = field(default="", compare=False)  # File and line, for error messages.
+    group: str = ""  # A group's pairs may err together. Without one, the text is the group.
 
     def __post_init__(self) -> None:
         check_text(self.text)
@@ -31,7 +32,8 @@ class EventPair:
         object.__setattr__(self, "label", read_label(self.label))
 
     def record(self) -> dict[str, Any]:
-        return {"text": self.text, "a": list(self.a), "b": list(self.b), "label": self.label}
+        record = {"text": self.text, "a": list(self.a), "b": list(self.b), "label": self.label}
+        return record | {"group": self.group} if self.group else record
 
 
 def corpus_path(split: str) -> Path:
@@ -44,16 +46,17 @@ def read_pairs(source: str | Path) -> list[EventPair]:
     is_split = str(source) in SPLITS and not Path(source).is_file()
     path = corpus_path(str(source)) if is_split else source
     pairs = []
-    for row in read_table(path, required=["text", "label"], optional=["a", "b"]):
-        label = row.text("label")
+    for row in read_table(path, required=["text", "label"], optional=["a", "b", "group"]):
+        label, group = row.text("label"), row.text("group")
         try:
-            text, spans = locate_events(row_text(row), row.values.get("a"), row.values.get("b"))
+            # The text is read as it stands: stripping it would shift the offsets.
+            text, spans = locate_events(*(row.values.get(name) for name in ("text", "a", "b")))
             if spans is None or len(spans) != 2:
                 raise ValueError(
                     "a pair needs the spans 'a' and 'b', or [ENT] before exactly two verbs."
                 )
             place = f"{row.path}, line {row.line}"
-            pairs.append(EventPair(text, spans[0], spans[1], label, place))
+            pairs.append(EventPair(text, spans[0], spans[1], label, place, group))
         except UserError:
             raise  # A missing extra is not this row's fault.
         except ValueError as error:
@@ -61,16 +64,10 @@ def read_pairs(source: str | Path) -> list[EventPair]:
     return pairs
 
 
-def row_text(row: Row) -> str:
-    """The text as it stands: stripping it would shift the offsets."""
-    value = row.values["text"]
-    if not isinstance(value, str):
-        raise ValueError("'text' is not text. Write it in double quotes.")
-    return value
-
-
-def locate_events(text: str, a: Any = None, b: Any = None) -> tuple[str, list[Span] | None]:
+def locate_events(text: Any, a: Any = None, b: Any = None) -> tuple[str, list[Span] | None]:
     """The plain text, and the events that its marks or spans give: None where it has neither."""
+    if not isinstance(text, str):
+        raise ValueError(f"'text' is {text!r:.40}, which is not text. Write it in double quotes.")
     check_text(text)
     plain, starts = read_marked(text)
     given = [value for value in (a, b) if value is not None and str(value).strip()]

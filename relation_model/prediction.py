@@ -82,7 +82,7 @@ class Predictor:
         """Every pair of the text's events, or the one pair at the spans `a` and `b`."""
         (outcome,) = self.predict_many([Query(text, a, b)])
         if outcome.error:
-            raise UserError(f"{text[:40]!r}: {outcome.error}")
+            raise UserError(f"{outcome.text[:40]!r}: {outcome.error}")
         return outcome.relations
 
     def predict_many(self, queries: Sequence[Query | str]) -> list[Outcome]:
@@ -90,12 +90,13 @@ class Predictor:
         outcomes: list[Outcome] = []
         events: dict[int, list[Span] | None] = {}
         for index, given in enumerate(queries):
-            query = Query(given) if isinstance(given, str) else given
+            query = given if isinstance(given, tuple) else Query(given)
             try:
                 text, events[index] = locate_events(*query)
                 outcomes.append(Outcome(text, []))
             except ValueError as error:
-                outcomes.append(Outcome(query.text, [], str(error)))
+                shown = query.text if isinstance(query.text, str) else ""
+                outcomes.append(Outcome(shown, [], str(error)))
         plain = [index for index, spans in events.items() if spans is None]
         events.update(zip(plain, find_events([outcomes[i].text for i in plain]), strict=True))
 

@@ -12,7 +12,6 @@ from jpdates.errors import UserError
 from jpdates.files import write_jsonl
 from jpdates.journal import Journal
 from jpdates.tables import read_table, read_text
-from relation_model.pairs import row_text
 from relation_model.prediction import Outcome, Predictor, Query
 
 FORMAT, VERSION = "jpdates-relation-predictions", 1
@@ -27,14 +26,8 @@ def read_queries(path: Path) -> list[Numbered]:
     """Each query with its line: a table's `text`, `a` and `b`, or one plain text on each line."""
     content = read_text(path)
     if path.suffix.lower() in _TABLE_SUFFIXES or content.lstrip().startswith('{"'):
-        queries = []
-        for row in read_table(path, required=["text"], optional=["a", "b"]):
-            try:
-                text = row_text(row)
-            except ValueError as error:
-                raise row.error(str(error)) from error
-            queries.append((row.line, Query(text, row.values.get("a"), row.values.get("b"))))
-        return queries
+        rows = read_table(path, required=["text"], optional=["a", "b"])
+        return [(row.line, Query(**row.values)) for row in rows]
     lines = enumerate(content.split("\n"), start=1)
     if queries := [(line, Query(text.strip())) for line, text in lines if text.strip()]:
         return queries

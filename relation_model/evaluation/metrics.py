@@ -1,4 +1,4 @@
-"""How well predictions match labels. Pairs from one text are not counted as independent."""
+"""How well predictions match labels. Pairs of one text or group do not count as independent."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -55,9 +55,9 @@ def measure(pairs: Sequence[EventPair], probabilities: NDArray[np.float64]) -> d
 
 
 def accuracy_interval(pairs: Sequence[EventPair], hits: NDArray[np.bool_]) -> list[float]:
-    """Wilson's 95% interval, on a sample shrunk by as much as a text's pairs err together."""
+    """Wilson's 95% interval, on a sample shrunk by as much as a group's pairs err together."""
     errors = hits - hits.mean()
-    clustered, independent = np.sum(_sums_by_text(pairs, errors) ** 2), np.sum(errors**2)
+    clustered, independent = np.sum(_sums_by_group(pairs, errors) ** 2), np.sum(errors**2)
     size = len(hits) / max(1.0, clustered / independent if independent else 1.0)
     return [float(end) for end in proportion_confint(hits.mean() * size, size, method="wilson")]
 
@@ -65,8 +65,8 @@ def accuracy_interval(pairs: Sequence[EventPair], hits: NDArray[np.bool_]) -> li
 def paired_p_value(
     pairs: Sequence[EventPair], first: NDArray[np.bool_], second: NDArray[np.bool_]
 ) -> float:
-    """Exact and two-sided: swaps two models' hits text by text. With one pair a text, McNemar's."""
-    leads = _sums_by_text(pairs, first.astype(float) - second).round().astype(int)
+    """Exact and two-sided: swaps two models' hits group by group. For lone pairs, McNemar's."""
+    leads = _sums_by_group(pairs, first.astype(float) - second).round().astype(int)
     chances = np.ones(1)
     for lead in np.abs(leads[leads != 0]):
         chances = (np.pad(chances, (0, 2 * lead)) + np.pad(chances, (2 * lead, 0))) / 2
@@ -74,9 +74,10 @@ def paired_p_value(
     return min(1.0, float(chances[np.abs(totals) >= abs(leads.sum())].sum()))
 
 
-def _sums_by_text(pairs: Sequence[EventPair], values: NDArray[Any]) -> NDArray[Any]:
+def _sums_by_group(pairs: Sequence[EventPair], values: NDArray[Any]) -> NDArray[Any]:
     numbers: dict[str, int] = {}
-    return np.bincount([numbers.setdefault(pair.text, len(numbers)) for pair in pairs], values)
+    groups = [numbers.setdefault(pair.group or pair.text, len(numbers)) for pair in pairs]
+    return np.bincount(groups, values)
 
 
 def _calibration(truth: NDArray[Any], probabilities: NDArray[np.float64]) -> dict[str, Any]:

@@ -31,6 +31,9 @@ def load_encoder(name: str | Path, dtype: torch.dtype = torch.float32) -> tuple[
         raise UserError(f"{name} is an encoder-decoder. Choose an encoder, such as BERT or XLM-R.")
     if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
         raise UserError(f"{name} lacks weights, such as {missing[0]}. Download or train it again.")
+    # Weights converted from TensorFlow load as transposed views, which safetensors cannot save.
+    for weight in encoder.parameters():
+        weight.data = weight.data.contiguous()
     return encoder, tokenizer
 
 

@@ -54,6 +54,15 @@ def test_bad_lines_are_reported_and_good_ones_answered(run, model, tmp_path):
     assert [len(record["pairs"]) for record in records] == [1, 0, 0, 0]
 
 
+@pytest.mark.parametrize("value", [None, 12, ["食べた"]])
+def test_a_text_that_is_no_string_fails_only_its_line(run, model, write_lines, value):
+    file = write_lines("in.jsonl", [{"text": value}, {"text": TEXT}])
+    result = run("predict", model, "--file", file, "--json")
+    assert result.exit_code == 1 and f"line 1: 'text' is {value!r}" in result.stderr
+    records = [json.loads(line) for line in result.stdout.splitlines()]
+    assert [(record["text"], len(record["pairs"])) for record in records] == [("", 0), (TEXT, 1)]
+
+
 def test_a_text_file_keeps_its_line_numbers(run, model, tmp_path):
     (tmp_path / "in.txt").write_bytes(f"\ufeff{TEXT}\r\n\r\n{TEXT}\r\n".encode())
     result = run("predict", model, "--file", tmp_path / "in.txt", "--json")

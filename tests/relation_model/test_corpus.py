@@ -20,3 +20,9 @@ def test_the_splits_hold_4000_distinct_pairs_and_share_no_text():
 
 def test_the_unseen_patterns_are_in_no_other_split():
     assert not patterns("unseen") & (patterns("train") | patterns("dev") | patterns("test"))
+
+
+def test_each_unseen_pattern_is_one_group():
+    lines = corpus_path("unseen").read_bytes().splitlines()
+    groups = [pair.group for pair in read_pairs("unseen")]
+    assert groups == [json.loads(line)["pattern"] for line in lines] and len(set(groups)) == 15

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.stats import binomtest
@@ -51,3 +53,11 @@ def test_the_paired_test_is_mcnemars_and_repeating_texts_adds_no_evidence():
     assert accuracy_interval(pairs * 3, np.tile(first, 3)) == pytest.approx(
         accuracy_interval(pairs, first)
     )
+
+
+def test_a_group_whose_pairs_err_together_counts_once():
+    pairs = [replace(pair, group=str(n // 20)) for n, pair in enumerate(pairs_with([0] * 200))]
+    first, second = np.arange(200) < 140, np.arange(200) < 60
+    wilson = binomtest(7, 10).proportion_ci(method="wilson")
+    assert accuracy_interval(pairs, first) == pytest.approx(list(wilson))
+    assert paired_p_value(pairs, first, second) == pytest.approx(binomtest(4, 4).pvalue)

@@ -1,3 +1,4 @@
+import shutil
 from collections import Counter
 from dataclasses import replace
 
@@ -113,3 +114,15 @@ def test_a_folds_held_out_texts_are_kept_out_of_the_mix(settings, tmp_path):
     # Each of the 20 mixed pairs is held out in one fold of the five.
     assert sum(fold["training_pairs"] for fold in folds) == 2 * 20 * 4
     assert figures["training_pairs"] == 40
+
+
+def test_weights_converted_from_tensorflow_can_be_checkpointed(settings, tmp_path, monkeypatch):
+    folder = shutil.copytree(settings.encoder, tmp_path / "converted")
+    stored = load_file(folder / "model.safetensors")
+    views = {name: weight.t().contiguous().t() for name, weight in stored.items()}
+    torch.save(views, folder / "pytorch_model.bin")
+    (folder / "model.safetensors").unlink()
+    monkeypatch.setattr(checkpoint, "SECONDS_BETWEEN_SAVES", 0)
+    for name, encoder in (("plain", settings.encoder), ("views", str(folder))):
+        train(tmp_path / name, PAIRS[:10], replace(settings, encoder=encoder), device="cpu")
+    assert same(weights(tmp_path / "plain"), weights(tmp_path / "views"))
