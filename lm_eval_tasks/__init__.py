@@ -1,18 +1,23 @@
 """The benchmark: questions, prompts, answer reading, scores and reports."""
 
-from typing import Any
+# The plugin imports this package whenever Python starts, so even the lazy loader waits for a use.
 
 
-def __getattr__(name: str) -> Any:
-    # The plugin imports this package whenever Python starts, so even the lazy loader waits.
+def __getattr__(name: str) -> object:
     if name.startswith("__") and name != "__all__":
         raise AttributeError(name)
-    import lazy_loader
-
-    find, _, public_names = lazy_loader.attach_stub(__name__, __file__)
-    globals().update(__getattr__=find, __all__=public_names)
-    return public_names if name == "__all__" else find(name)
+    _attach()
+    return globals()[name] if name in globals() else __getattr__(name)
 
 
 def __dir__() -> list[str]:
-    return list(__getattr__("__all__"))
+    _attach()
+    return __dir__()
+
+
+def _attach() -> None:
+    """Replaces the two functions above with the lazy loader's."""
+    import lazy_loader
+
+    attached = lazy_loader.attach_stub(__name__, __file__)
+    globals().update(zip(("__getattr__", "__dir__", "__all__"), attached, strict=True))

@@ -1,0 +1,86 @@
+"""The docs' examples run, their commands exist, and their links lead somewhere."""
+
+import re
+import shlex
+from pathlib import Path
+
+import click
+import pytest
+
+import probing
+import relation_model
+from jpdates.cli import main
+from lm_eval_tasks import RULES, read_answer
+from lm_eval_tasks.tasks.catalogue import CUSTOM_TASK, task_specs
+from tests.dataset_builder.exports import year_export
+from tests.dataset_builder.servers import ScriptedModel as ScriptedServer
+from tests.dataset_builder.servers import serving
+from tests.lm_eval_tasks.scripted import ScriptedModel, evaluate
+from tests.relation_model.conftest import encoder, model, settings  # noqa: F401
+
+ROOT = Path(__file__).parent.parent
+PAGES = [*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")]
+
+
+def blocks(page, languages):
+    return re.findall(rf"(?ms)^ *```(?:{languages})\n(.*?)^ *```", page.read_text("utf-8"))
+
+
+def name(page):
+    return str(page.relative_to(ROOT))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name)
+def test_links(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", linked.read_text("utf-8"))
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name)
+def test_commands_name_real_options_tasks_and_scripts(page):
+    shell = "\n".join(blocks(page, "bash|sh")).replace("\\\n", " ")
+    assert set(re.findall(r"jp_event_dates\w*", shell)) <= {*task_specs(), CUSTOM_TASK}
+    assert all((ROOT / script).exists() for script in re.findall(r"benchmarks/\S+", shell))
+    for line in re.findall(r"jpdates ([^\n>|)]*)", shell):
+        words, command = shlex.split(line, comments=True), main
+        while isinstance(command, click.Group) and not words[0].startswith("-"):
+            command = command.get_command(click.Context(command), words.pop(0))
+        known = {flag for option in command.params for flag in option.opts + option.secondary_opts}
+        assert {word for word in words if word.startswith("--")} <= known | {"--help"}, line
+
+
+def test_the_table_of_readings():
+    table = re.findall(
+        r"(?m)^\| `(.*)` \| `(.*)` \| `(.*)` \|$", (ROOT / "docs/benchmark.md").read_text("utf-8")
+    )
+    assert len(table) > 5
+    for text, *readings in table:
+        assert [str(read_answer(text, rule)) for rule in RULES] == readings
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=name)
+def test_python_examples(page, tmp_path, monkeypatch, request):
+    """As written, in a folder with the files that they name, on tiny stand-ins for the models."""
+    code = "\n".join(blocks(page, "python"))
+    monkeypatch.chdir(tmp_path)
+    if "load_report" in code:
+        evaluate(ScriptedModel(lambda doc: doc["date"]), "jp_event_dates", out="runs", limit=5)
+    if "relation_model" in code:
+        trained = relation_model.load(request.getfixturevalue("model"))
+        monkeypatch.setattr(relation_model, "load", lambda folder: trained)
+    if "probing" in code:
+        from tests.probing.tiny_models import probed
+
+        stand_in = probed()
+        monkeypatch.setattr(probing, "load", lambda *args, **options: stand_in)
+    year_export(tmp_path / "pages.xml", ["3月12日 - 九州新幹線が全線開業。"])
+    with serving(ScriptedServer()) as address:
+        monkeypatch.setenv("OPENAI_API_KEY", "none")
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{address}/v1")
+        names = {}
+        exec(code, names)
+    assert len(names) > 1
