@@ -173,7 +173,7 @@ class PackedPass:
         """Cuts the positions, which the model made for all tokens, to those now at work."""
         self._layer = layer
         size = padded_size(self.n_tokens[layer])
-        total = self.inputs["input_ids"].shape[1]
+        total = padded_size(len(self.sources))
 
         def cut(value: Any) -> Any:
             if isinstance(value, Tensor):
