@@ -10,12 +10,13 @@ import pytest
 import probing
 import relation_model
 from jpdates.cli import main
-from lm_eval_tasks import RULES, read_answer
+from lm_eval_tasks import RULES, load_questions, read_answer
 from lm_eval_tasks.tasks.catalogue import CUSTOM_TASK, task_specs
 from tests.dataset_builder.exports import year_export
 from tests.dataset_builder.servers import ScriptedModel as ScriptedServer
 from tests.dataset_builder.servers import serving
 from tests.lm_eval_tasks.scripted import ScriptedModel, evaluate
+from tests.probing.conftest import planted_files  # noqa: F401
 from tests.relation_model.conftest import encoder, model, settings  # noqa: F401
 
 ROOT = Path(__file__).parent.parent
@@ -44,7 +45,7 @@ def test_links(page):
 def test_commands_name_real_options_tasks_and_scripts(page):
     shell = "\n".join(blocks(page, "bash|sh")).replace("\\\n", " ")
     assert set(re.findall(r"jp_event_dates\w*", shell)) <= {*task_specs(), CUSTOM_TASK}
-    assert all((ROOT / script).exists() for script in re.findall(r"benchmarks/\S+", shell))
+    assert all((ROOT / script).exists() for script in re.findall(r"benchmarks/[\w.]+", shell))
     for line in re.findall(r"jpdates ([^\n>|)]*)", shell):
         words, command = shlex.split(line, comments=True), main
         while isinstance(command, click.Group) and not words[0].startswith("-"):
@@ -72,15 +73,18 @@ def test_python_examples(page, tmp_path, monkeypatch, request):
     if "relation_model" in code:
         trained = relation_model.load(request.getfixturevalue("model"))
         monkeypatch.setattr(relation_model, "load", lambda folder: trained)
+    names = {}
     if "probing" in code:
-        from tests.probing.tiny_models import probed
-
-        stand_in = probed()
+        folder, questions = request.getfixturevalue("planted_files")
+        stand_in = probing.load(folder)
         monkeypatch.setattr(probing, "load", lambda *args, **options: stand_in)
+        monkeypatch.setattr("lm_eval_tasks.load_questions", lambda task: load_questions(questions))
+        # The patching page goes on from the ablation page.
+        names = {"probing": probing, "model": stand_in, "questions": load_questions(questions)}
     year_export(tmp_path / "pages.xml", ["3月12日 - 九州新幹線が全線開業。"])
     with serving(ScriptedServer()) as address:
         monkeypatch.setenv("OPENAI_API_KEY", "none")
         monkeypatch.setenv("OPENAI_BASE_URL", f"{address}/v1")
-        names = {}
+        given = set(names) | {"__builtins__"}
         exec(code, names)
-    assert len(names) > 1
+    assert set(names) > given
