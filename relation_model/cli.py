@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from jpdates.errors import UserError
+from jpdates.errors import UserError, require_extra
 from relation_model.pairs import read_pairs
 from relation_model.training.settings import HEADS, PRESETS
 
@@ -63,6 +63,7 @@ def train(
 
     Options without a default take the preset's value.
     """
+    require_extra("relation", "fugashi", "unidic_lite")  # The default encoders split with MeCab.
     chosen = {name: value for name, value in choices.items() if value is not None}
     settings = replace(PRESETS[preset], **chosen)
     dev = dev or ("dev" if pairs == "train" else None)
