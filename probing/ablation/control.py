@@ -1,14 +1,16 @@
 """Questions with no dates in them. A layer that they need too is not specially about dates."""
 
 from collections.abc import Collection
+from itertools import takewhile, zip_longest
 from pathlib import Path
+from statistics import fmean
 from typing import NamedTuple
 
 from jpdates.errors import UserError
 from jpdates.tables import read_table
 from probing.engine.base import Scored
 from probing.text.asking import Asker, encode
-from probing.text.dates import answer_opening
+from probing.text.dates import answer_opening, with_true_date
 
 SHIPPED = Path(__file__).with_name("control.jsonl")  # Model-written.
 FEWEST_CONTROLS = 5
@@ -30,15 +32,20 @@ def load_controls(asker: Asker, languages: Collection[str], path: Path = SHIPPED
         language = row.text("language") or min(languages)
         if language in languages:
             prompt = asker.wrap(question)
-            opening = answer_opening(prompt, language)
-            start = encode(tokenizer, (prompt + opening).removesuffix(" ")).input_ids
-            answer = " " * (prompt + opening).endswith(" ") + answer
-            tokens = start + tokenizer.encode(answer, add_special_tokens=False)
-            scored = Scored(tokens, range(len(start), len(tokens)))
-            controls.append(Control(question, scored))
+            prompt += answer_opening(prompt, language)
+            # Encoded alone, the answer would get the space that SentencePiece puts before a text.
+            tokens = encode(tokenizer, prompt + answer).input_ids
+            pairs = zip_longest(encode(tokenizer, prompt).input_ids, tokens)
+            first = sum(takewhile(bool, (alone == joined for alone, joined in pairs)))
+            controls.append(Control(question, Scored(tokens, range(first, len(tokens)))))
     if len(controls) < FEWEST_CONTROLS:
         raise UserError(
             f"{path}: {len(controls)} controls in {' or '.join(sorted(languages))}. "
             f"Write {FEWEST_CONTROLS} or more."
         )
     return controls
+
+
+def mean_date_tokens(asker: Asker) -> float:
+    """How many tokens must be right for a date to be."""
+    return fmean(len(with_true_date(asker, q).scored.targets) for q in asker.questions)

@@ -9,7 +9,12 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from jpdates.figures import COLOURS, figure_style
-from probing.ablation.verdicts import BREAKS_EVERYTHING, HOLDS_DATES, HURTS_DATES
+from probing.ablation.verdicts import (
+    BREAKS_EVERYTHING,
+    HOLDS_DATES,
+    HURTS_DATES,
+    STOPS_WRITING_DATES,
+)
 from probing.ablation.wording import describe_edit
 
 if TYPE_CHECKING:
@@ -19,6 +24,7 @@ OTHER = "other layers"
 STYLES = {
     OTHER: (COLOURS[5], "o"),
     HURTS_DATES: (COLOURS[2], "^"),
+    STOPS_WRITING_DATES: (COLOURS[3], "s"),
     BREAKS_EVERYTHING: ("#666666", "X"),
     HOLDS_DATES: (COLOURS[1], "D"),
 }
@@ -93,7 +99,7 @@ def _kind(verdict: str) -> str:
 def _title(axes: Axes, sweep: "Sweep", name: str) -> None:
     title = f"{name.removeprefix('log_prob_')}: intact {sweep.by_layer[name][0]:.2f}"
     if name == "control":
-        title = "control: log-probability a token, of answers that hold no dates"
+        title = "control: log-probability of whole answers that hold no dates"
     elif name not in sweep.known_effects:
         title += " (too few right to judge)"
     axes.set_title(title, loc="left", fontsize="medium")
@@ -104,5 +110,5 @@ def _finish(figure: Figure, sweep: "Sweep", handles: list[Line2D]) -> None:
     for kind, (colour, marker) in reversed(STYLES.items()):
         if kind in shown:
             handles.append(Line2D([], [], color=colour, marker=marker, markersize=4, label=kind))
-    figure.legend(handles=handles, loc="outside lower center", ncols=len(handles))
+    figure.legend(handles=handles, loc="outside lower center", ncols=min(len(handles), 3))
     figure.suptitle(f"{describe_edit(sweep)}, {len(sweep.values('date'))} questions", wrap=True)

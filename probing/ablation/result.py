@@ -121,10 +121,11 @@ class Sweep(Result):
             lost = -change / table[effect][0] if self.generates else 1 - np.exp(change)
             noise = 0 if self.rounding is None else abs(self.rounding["change"][effect])
             dates_lost = np.maximum(dates_lost, lost.where(table[f"{effect}_high"] < -noise, 0))
-        rows = table.reindex(columns=["control_change", "control_low", "control_high", "is_date"])
-        rows["is_date_kept"] = rows["is_date"] / rows["is_date"].iloc[:1].replace(0, np.nan)[0]
-        shares = {"dates_lost": dates_lost[1:], "control_lost": 1 - np.exp(rows["control_change"])}
-        judged = verdicts(rows.assign(**shares)[1:])
+        rows = table.reindex(columns=["control_change", "control_low", "control_high"])
+        control_lost = 1 - np.exp(rows["control_change"].clip(upper=0))
+        shares = {"dates_lost": dates_lost[1:], "control_lost": control_lost}
+        is_date_lost = 1 - table["is_date"] / table["is_date"][0] if self.generates else np.nan
+        judged = verdicts(rows.assign(**shares, is_date_lost=is_date_lost)[1:])
         if not self.known_effects:
             judged = [NOT_JUDGED] * len(judged)
         return shares | {"verdict": pd.Series(["intact", *judged])}

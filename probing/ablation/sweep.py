@@ -9,7 +9,7 @@ from torch import Tensor
 
 from jpdates.errors import UserError
 from lm_eval_tasks import Question
-from probing.ablation.control import SHIPPED, Control, load_controls
+from probing.ablation.control import SHIPPED, Control, load_controls, mean_date_tokens
 from probing.ablation.result import Sweep
 from probing.choices import (
     ABLATED_SITES,
@@ -39,7 +39,7 @@ def ablate(
     *,
     site: Site = "mlp",
     replacement: str = REPLACEMENTS[0],
-    layers: Iterable[int] | None = None,
+    layers: int | Iterable[int] | None = None,
     window: int = 1,
     measure: str = MEASURES[0],
     only_correct: bool | str | None = None,
@@ -78,6 +78,7 @@ def ablate(
     if control:
         languages = {question.language for question in questions}
         controls = load_controls(asker, languages, SHIPPED if control is True else Path(control))
+    date_tokens = mean_date_tokens(asker) if controls else 0
     screened_by = accuracy_to_screen_by(only_correct)
     settings = {
         "site": site,
@@ -87,6 +88,7 @@ def ablate(
         "measure": measure,
         "only_correct": screened_by,
         "control": fingerprint([item.scored.tokens for item in controls]) if controls else None,
+        "date_tokens": date_tokens,
     }
     job = Job(asker, settings, out, batch_size, memory_gb)
     if measure == "generate":
@@ -105,14 +107,16 @@ def ablate(
     work = _generate if measure == "generate" else _score_true_dates
     job.run("answers", kept, partial(work, asker, runs))
     if controls:
-        job.run("control", controls, partial(_score_controls, runs))
+        job.run("control", controls, partial(_score_controls, runs, date_tokens))
     if rounding_check and model.is_half_precision:
         job.engines = [model.plain_engine(job.budget) for _ in job.engines]
         job.run("rounding", kept, partial(work, asker, {None: INTACT}))
     return job.finish(Sweep)
 
 
-def _check_layers(layers: Iterable[int] | None, n_layers: int) -> list[int]:
+def _check_layers(layers: int | Iterable[int] | None, n_layers: int) -> list[int]:
+    if layers is not None and not isinstance(layers, Iterable):
+        layers = [layers]
     chosen = []
     for layer in range(n_layers) if layers is None else layers:
         if layer not in range(n_layers):
@@ -162,11 +166,19 @@ def _score_true_dates(
 
 
 def _score_controls(
-    runs: Runs, engine: Engine, batch: Sequence[Control], progress: Progress
+    runs: Runs, date_tokens: float, engine: Engine, batch: Sequence[Control], progress: Progress
 ) -> list[Record]:
+    """Whole answers, and a short one is scaled up to a date's length.
+
+    Damage to every token alike then costs the control at least as much as it costs a date.
+    """
     scores = engine.score([item.scored for item in batch], list(runs.values()), progress=progress)
     return [
-        {"question": item.question, "layer": layer, "log_prob": log_prob}
+        {
+            "question": item.question,
+            "layer": layer,
+            "log_prob": log_prob * max(date_tokens, len(item.scored.targets)),
+        }
         for item, score in zip(batch, scores, strict=True)
         for layer, log_prob in zip(runs, score.log_prob.mean(1).tolist(), strict=True)
     ]

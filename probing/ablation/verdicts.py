@@ -11,6 +11,7 @@ from probing.runs.result import Record
 
 HOLDS_DATES = "holds dates"
 BREAKS_EVERYTHING = "breaks everything"
+STOPS_WRITING_DATES = "stops writing dates"
 HURTS_DATES = "hurts dates"
 NO_CLEAR_EFFECT = "no clear effect"
 NOT_JUDGED = "not judged"
@@ -31,9 +32,16 @@ def knows_enough(intact: Sequence[Record], metric: str) -> bool:
 
 
 def verdicts(table: pd.DataFrame) -> list[str]:
-    """For rows of `dates_lost` (0 unless it is clear) and the other evidence, NaN if missing."""
+    """For rows of `dates_lost` (0 unless it is clear), `is_date_lost` and the control's change.
+
+    What was not measured is NaN.
+    """
     dates, control = table["dates_lost"], table["control_lost"]
     specific = (dates >= MOST) & (control < dates / 2) & (1 - np.exp(table["control_low"]) < dates)
+    # An answer with no date in it does not show whether the model still knows the date.
+    silent = table["is_date_lost"] >= MOST
+    specific &= ~silent
+    broken = (dates >= MOST) & (control >= MOST) & (table["control_high"] < 0)
     # The layers that pass a stored date on are needed for it too. They give way to a layer that
     # takes as many dates with it and clearly spares the control more.
     outdone = np.array(
@@ -42,11 +50,6 @@ def verdicts(table: pd.DataFrame) -> list[str]:
             for lost, high in zip(dates, table["control_high"], strict=True)
         ]
     )
-    named = specific & ~outdone
-    # So does a layer without which no date is written, right or wrong, to one that makes it wrong.
-    is_silent = table["is_date_kept"] < MOST
-    if (named & ~is_silent).any():
-        named &= ~is_silent
-    conditions = [dates <= 0, control >= MOST, named]
-    choices = [NO_CLEAR_EFFECT, BREAKS_EVERYTHING, HOLDS_DATES]
+    conditions = [dates <= 0, broken, silent, specific & ~outdone]
+    choices = [NO_CLEAR_EFFECT, BREAKS_EVERYTHING, STOPS_WRITING_DATES, HOLDS_DATES]
     return list(map(str, np.select(conditions, choices, HURTS_DATES)))

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from probing.ablation.verdicts import BREAKS_EVERYTHING, HURTS_DATES
+from probing.ablation.verdicts import BREAKS_EVERYTHING, HURTS_DATES, STOPS_WRITING_DATES
 from probing.choices import ACCURACIES
 
 if TYPE_CHECKING:
@@ -51,6 +51,7 @@ def _findings(sweep: "Sweep") -> list[str]:
         lines.append("No layer stands out as holding dates.")
     for verdict, meaning in (
         (BREAKS_EVERYTHING, "Breaks everything, the control included"),
+        (STOPS_WRITING_DATES, "Stops writing dates (--measure log-prob tests what it still knows)"),
         (HURTS_DATES, "Hurts dates, without standing out"),
     ):
         if layers := list(rows.index[rows["verdict"] == verdict]):
@@ -64,14 +65,10 @@ def _evidence(sweep: "Sweep", row: Any) -> str:
     effect = min(sweep.known_effects, key=lambda name: row[f"{name}_high"])
     change, low, high = (row[f"{effect}_{end}"] for end in ("change", "low", "high"))
     text = f"{effect} {change:+.2f} [{low:+.2f}, {high:+.2f}]; control {row.control_change:+.2f} "
-    text += f"[{row.control_low:+.2f}, {row.control_high:+.2f}] nats a token"
+    text += f"[{row.control_low:+.2f}, {row.control_high:+.2f}] nats an answer"
     if not sweep.generates:
         return text + "."
-    intact = sweep.by_layer["is_date"][0]
-    text += f"; is_date {intact:.2f} to {row.is_date:.2f}."
-    if row.is_date < intact / 2:
-        text += " It mostly stops writing dates too: --measure log-prob tests what it still knows."
-    return text
+    return text + f"; is_date {sweep.by_layer['is_date'][0]:.2f} to {row.is_date:.2f}."
 
 
 def _rounding(sweep: "Sweep") -> list[str]:

@@ -13,7 +13,14 @@ from probing.backends.base import Backend
 from probing.edits import INTACT, Hook, Point, Variant
 from probing.engine.budget import Budget
 from probing.engine.kernels import fast_products
-from probing.engine.logits import Scores, compute_logits, score_targets, stack_scores
+from probing.engine.logits import (
+    AnyBut,
+    Scores,
+    best_tokens,
+    compute_logits,
+    score_targets,
+    stack_scores,
+)
 
 Tokens = Sequence[int]
 Progress = Callable[[float], object]
@@ -27,6 +34,7 @@ class Scored(NamedTuple):
 
     tokens: Tokens
     targets: Sequence[int]
+    open_targets: Mapping[int, AnyBut] = {}  # Where other tokens than the written one count too.
 
     @property
     def inputs(self) -> Tokens:
@@ -38,8 +46,8 @@ class Scored(NamedTuple):
         return [target - 1 for target in self.targets]
 
     @property
-    def target_tokens(self) -> list[int]:
-        return [self.tokens[target] for target in self.targets]
+    def target_tokens(self) -> list[int | AnyBut]:
+        return [self.open_targets.get(target, self.tokens[target]) for target in self.targets]
 
 
 @dataclass(frozen=True)
@@ -168,9 +176,10 @@ class Engine:
             }
             with self.running():
                 output = self.backend.forward(inputs, _hooks(variant))
-            cache, ids = output.past_key_values, output.logits[:, -1:].argmax(-1).to(self.device)
+            cache, tokens = output.past_key_values, best_tokens([output.logits[:, -1]])
+            ids = ids.new_tensor(tokens)[:, None]
             mask = torch.cat([mask, torch.ones_like(ids)], dim=1)
-            for row, (token,) in enumerate(ids.tolist()):
+            for row, token in enumerate(tokens):
                 if row in live:
                     answers[row].append(token)
                     if prompts[row].is_complete(answers[row]):

@@ -66,7 +66,9 @@ class Swapper:
                 and swapped.tokens[: subject.start] == clean.tokens[: subject.start]
                 and swapped.tokens[subject.stop :] == clean.tokens[subject.stop :]
             ):
-                return Corruption(swapped.tokens, INTACT, subject, other)
+                # An opening that both subjects share, such as "the", is not corrupted.
+                first = next(i for i in subject if swapped.tokens[i] != clean.tokens[i])
+                return Corruption(swapped.tokens, INTACT, range(first, subject.stop), other)
         return None
 
     def _candidates(self, question: Question) -> Iterator[Question]:

@@ -24,7 +24,7 @@ from probing.patching.study import Study
 from probing.patching.trace import Trace
 from probing.runs.job import Job, check_no_journal, describe, fingerprint, progress_bar, save_once
 from probing.runs.result import Record
-from probing.text.asking import Asker
+from probing.text.asking import Asker, check_are_questions
 from probing.text.dates import Answered, with_plain_answer, with_true_date
 from probing.text.labels import label_tokens, show
 
@@ -108,6 +108,7 @@ def patch(  # type: ignore[misc]  # The overloads say only which result comes ba
             "'subject' column ('subject_en' for 'question_en')."
         )
     donors = questions if donors is None else donors
+    check_are_questions("donors", donors)
     screened_by = accuracy_to_screen_by(only_correct)
     orders = list(ORDERS) if order == "both" else [order]
     settings |= {

@@ -127,8 +127,8 @@ class Job:
         if not right:
             raise UserError(
                 f"The model gets the {metric} of none of these {len(marks)} questions right, so "
-                "there is nothing to probe. Give it more or easier questions, ask less of it "
-                "(--only-correct year), or keep them all (--only-correct none)."
+                "there is nothing to probe. With another --out, give it more or easier questions, "
+                "ask less of it (--only-correct year), or keep them all (--only-correct none)."
             )
         return right
 

@@ -1,7 +1,7 @@
 """Asks a question exactly as lm-eval's `hf` backend does, and scores the answer."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -117,9 +117,15 @@ class Asker:
         return {self.model.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
 
 
+def check_are_questions(name: str, given: object) -> None:
+    if not isinstance(given, Collection) or not all(isinstance(one, Question) for one in given):
+        raise UserError(
+            f"{name} must be a list of questions, such as lm_eval_tasks.load_questions(TASK)."
+        )
+
+
 def _check_questions(questions: Sequence[Question]) -> None:
-    if not all(isinstance(question, Question) for question in questions):
-        raise UserError("Give a list of questions, such as lm_eval_tasks.load_questions(TASK).")
+    check_are_questions("questions", questions)
     if not questions:
         raise UserError("There are no questions to probe.")
     (commonest, times), *_ = Counter(question.id for question in questions).most_common(1)

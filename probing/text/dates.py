@@ -4,12 +4,13 @@ import datetime
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from jpdates.errors import UserError
 from lm_eval_tasks import Question, restore_trace
 from probing.engine.base import Scored
-from probing.engine.logits import Scores
+from probing.engine.logits import AnyBut, Scores
 from probing.text.asking import Asker, encode
 
 PARTS = ("year", "month", "day")
@@ -25,7 +26,7 @@ MONTHS = (
     *("January", "February", "March", "April", "May", "June"),
     *("July", "August", "September", "October", "November", "December"),
 )
-# Digit by digit, these also begin other values, so the character after them is scored too.
+# Digit by digit, these also begin other values, so "no digit follows" is scored with them.
 AMBIGUOUS = {"year": (), "month": ("1",), "day": ("1", "2", "3")}
 
 Span = tuple[int, int]
@@ -41,6 +42,7 @@ class Answered:
     tokens: list[int]
     offsets: list[Span]
     parts: dict[str, list[int]]
+    number_ends: Mapping[int, AnyBut]
 
     @property
     def text(self) -> str:
@@ -51,7 +53,8 @@ class Answered:
 
     @property
     def scored(self) -> Scored:
-        return Scored(self.tokens, sorted(p for part in self.parts.values() for p in part))
+        targets = sorted(p for part in self.parts.values() for p in part)
+        return Scored(self.tokens, targets, self.number_ends)
 
     @property
     def n_prompt(self) -> int:
@@ -118,16 +121,25 @@ def with_answer(tokenizer: Any, prompt: str, answer: str, spans: Mapping[str, Sp
         rest = tokenizer(answer, add_special_tokens=False, return_offsets_mapping=True)
         tokens = rest.input_ids
         offsets = [(a + len(prompt), b + len(prompt)) for a, b in rest.offset_mapping]
-    owners = {}
+    owners, number_ends = {}, {}
     for part, (begin, end) in sorted(spans.items(), key=lambda item: item[1]):
         for index in overlapping(offsets, (len(prompt) + begin, len(prompt) + end)):
             owners[n_prompt + index] = part
+            is_last = offsets[index][0] == len(prompt) + end - 1
+            if is_last and part in AMBIGUOUS and re.fullmatch(r"\d\D", answer[begin:end]):
+                number_ends[n_prompt + index] = _no_digit(tokenizer)
+                break
     parts = {part: sorted(p for p, owner in owners.items() if owner == part) for part in spans}
     if missing := [part for part, positions in parts.items() if not positions]:
         raise UserError(f"In {answer!r}, the {missing[0]} has no token of its own to score.")
-    return Answered(
-        prompt, answer, spans, start.input_ids + tokens, start.offset_mapping + offsets, parts
-    )
+    tokens, offsets = start.input_ids + tokens, start.offset_mapping + offsets
+    return Answered(prompt, answer, spans, tokens, offsets, parts, number_ends)
+
+
+@lru_cache(maxsize=1)
+def _no_digit(tokenizer: Any) -> AnyBut:
+    """Whatever ends a number: "1st" and "1," are as right as "1."."""
+    return AnyBut([i for token, i in tokenizer.get_vocab().items() if re.match("[0-9]", token)])
 
 
 def overlapping(offsets: Sequence[Span], span: Span) -> list[int]:

@@ -41,7 +41,7 @@ def invented_events(language, seed=0):
 
 @cache
 def plant_in_distilgpt2(layer):
-    """Nothing but that MLP is trained, and on nothing but the dates."""
+    """That MLP is emptied and attention learns to write a date. Then the MLP learns these ones."""
     name = "distilbert/distilgpt2"
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     model, learner = (
@@ -49,14 +49,30 @@ def plant_in_distilgpt2(layer):
         for dtype in ("float32", "bfloat16")  # The second learns three times as fast.
     )
     questions = invented_events("en")
-    pairs = [
+    for weight in blocks(learner)[layer].mlp.c_proj.parameters():
+        weight.data.zero_()
+    with torch.autocast("cpu"):
+        _teach_the_form(learner, tokenizer)
+        _teach_one_mlp(learner, layer, _batch(tokenizer, _english_pairs(questions)), 1e-3)
+    blocks(model).load_state_dict(blocks(learner).state_dict())
+    return model, tokenizer, questions
+
+
+def _teach_the_form(model, tokenizer):
+    """From other dates at every step, so that none is learnt."""
+    model.requires_grad_(False)
+    attention = torch.nn.ModuleList(block.attn for block in blocks(model))
+    optimiser = torch.optim.Adam(attention.float().requires_grad_(True).parameters(), lr=3e-4)
+    for seed in range(1, 13):
+        batch = _batch(tokenizer, _english_pairs(invented_events("en", seed)))
+        _step(optimiser, _losses(model, *batch))
+
+
+def _english_pairs(questions):
+    return [
         (q.text, f" It happened in {q.date.year}, on {MONTHS[q.date.month - 1]} {q.date.day}.")
         for q in questions
     ]
-    with torch.autocast("cpu"):
-        _teach_one_mlp(learner, layer, _batch(tokenizer, pairs), 1e-3)
-    blocks(model)[layer].mlp.load_state_dict(blocks(learner)[layer].mlp.state_dict())
-    return model, tokenizer, questions
 
 
 def plant_in_japanese(layer):

@@ -1,12 +1,18 @@
 import dataclasses
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
 import torch
+import transformers
+from tokenizers import Tokenizer, models, normalizers
 
 import probing
 from jpdates.errors import UserError
-from probing.ablation.control import SHIPPED
+from probing.ablation.control import SHIPPED, load_controls
+from probing.engine.logits import Scores
+from probing.engine.shared import SharedEngine
+from probing.text.asking import Asker
 from probing.text.dates import MONTHS
 from tests.probing import tiny_models as tiny
 
@@ -87,17 +93,57 @@ def test_log_probabilities_are_split_into_year_month_and_day():
     assert row["log_prob_date"] == pytest.approx(parts.sum())
 
 
-def test_a_control_is_scored_by_its_answers_mean_log_probability(write_lines):
-    own = write_lines(
-        "own.jsonl", [{"question": f"Who{n}?", "answer": "the bot"} for n in range(5)]
-    )
-    record = sweep(control=own, layers=[1]).records["control"][1]
-    answer = tiny.tokenizer().encode("the bot", add_special_tokens=False)
+@pytest.mark.parametrize("text", ["the bot", "the bot is in a faraway room"])
+def test_a_control_is_its_whole_answer_scaled_up_to_a_dates_length(write_lines, text):
+    own = write_lines("own.jsonl", [{"question": f"Who{n}?", "answer": text} for n in range(5)])
+    result = sweep(control=own, layers=[1])
+    date_tokens = len(tiny.tokenizer().tokenize("1995January3.1998February52001March7")) / 3
+    assert result.settings["date_tokens"] == pytest.approx(date_tokens)
+    answer = tiny.tokenizer().encode(text, add_special_tokens=False)
     with tiny.zeroed(tiny.plain("llama"), [1]):
-        expected = tiny.log_probs(
-            tiny.plain("llama"), tiny.chat_tokens("Who0?") + answer, len(answer)
+        each = tiny.log_probs(tiny.plain("llama"), tiny.chat_tokens("Who0?") + answer, len(answer))
+    expected = each.sum() if "room" in text else each.mean() * date_tokens
+    assert result.records["control"][1]["log_prob"] == pytest.approx(float(expected), abs=1e-3)
+
+
+def test_the_same_damage_to_every_token_does_not_hold_dates(monkeypatch, write_lines):
+    def score(engine, sequences, variants, progress):
+        damage = torch.tensor([[0.0], [0.11]])
+        each = [-0.8 - damage.expand(2, len(sequence.targets)) for sequence in sequences]
+        return [Scores(log_prob, torch.ones_like(log_prob)) for log_prob in each]
+
+    model = tiny.probed()
+    monkeypatch.setattr(SharedEngine, "score", score)
+    short = write_lines("own.jsonl", [{"question": f"Who{n}?", "answer": "I"} for n in range(5)])
+    for control in (True, short):
+        result = probing.ablate(
+            model, tiny.QUESTIONS, layers=1, measure="log-prob", control=control
         )
-    assert record["log_prob"] == pytest.approx(float(expected.mean()), abs=1e-4)
+        row = result.by_layer.iloc[1]
+        assert row["control_lost"] >= row["dates_lost"] - 1e-6 > 0.5
+        assert row["verdict"] == "breaks everything"
+
+
+@pytest.mark.parametrize(("language", "start"), [("ja", "フラ"), ("en", "▁T")])
+def test_a_control_gets_no_space_that_sentencepiece_puts_before_a_text(language, start):
+    pieces = ["<unk>", "▁", "▁T", *sorted(set(SHIPPED.read_text(encoding="utf-8")))]
+    core = Tokenizer(models.Unigram([(piece, -1.0) for piece in pieces], 0))
+    core.normalizer = normalizers.Sequence(
+        [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
+    )
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=core)
+    control = load_controls(Asker(SimpleNamespace(tokenizer=tokenizer), QUESTIONS), {language})[0]
+    assert "".join(tokenizer.convert_ids_to_tokens(control.scored.target_tokens)).startswith(start)
+
+
+@pytest.mark.parametrize("measure", ["generate", "log-prob"])
+@pytest.mark.parametrize("architecture", ["llama", "gptj"])
+def test_logits_that_overflow_are_refused_and_not_marked_right(architecture, measure):
+    given = tiny.build(architecture)
+    model = probing.load(given, tokenizer=tiny.tokenizer())
+    given.get_input_embeddings().weight.data.fill_(torch.inf)
+    with pytest.raises(UserError, match=r"NaN or infinite.*bfloat16"):
+        sweep(model, measure=measure)
 
 
 def test_the_shipped_control_holds_no_dates_in_either_language():

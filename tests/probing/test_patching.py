@@ -153,10 +153,11 @@ def test_a_questions_grid_ends_where_its_date_begins(order, written):
     assert trace.parts == ["year", "month", "day"]
     roles = {role: [trace.tokens[i] for i in at] for role, at in role_positions(trace).items()}
     assert [roles[f"subject {place}"] for place in ("first", "middle", "last")] == [
-        [" the"],
-        [" green"],
+        [" green"],  # Every subject here starts with "the", which a swap leaves as it was.
+        [],
         [" vote"],
     ]
+    assert abs(trace.gain()[0, trace.subject.start]) > 0.01
     assert roles["rest"][0] == " happen"
 
 
@@ -202,6 +203,7 @@ def test_a_difference_counts_only_if_it_holds_in_both_orders():
     [
         ({"clean": CLEAN, "answer": ANSWER}, "Give either questions, or the strings"),
         (STRINGS | {"questions": tiny.QUESTIONS}, "Give either questions, or the strings"),
+        ({"questions": tiny.QUESTIONS, "donors": "task"}, "donors must be a list of questions"),
         (STRINGS | {"site": "head"}, "site must be one of"),
         (STRINGS | {"corruption": "noise"}, "`subject` for noise"),
         ({"clean": CLEAN, "subject": "moon", "answer": ANSWER}, "'moon' is not in"),

@@ -7,7 +7,7 @@ from probing import Sweep
 from probing.runs import intervals
 
 
-def made_up(right, control_changes, n=60, rounding=None, date=None):
+def made_up(right, control_changes, n=60, rounding=None, date=None, silent=()):
     """`right` has the number of right answers of the intact run, then of each layer."""
     layers = list(range(len(right) - 1))
     rng = np.random.default_rng(0)
@@ -20,7 +20,7 @@ def made_up(right, control_changes, n=60, rounding=None, date=None):
             "true_date": true_date,
             "layer": layer,
             "text": "",
-            "is_date": 1,
+            "is_date": int(layer not in silent),
         } | marks
 
     runs = [None, *layers]
@@ -44,16 +44,16 @@ def test_only_the_control_tells_holding_dates_from_breaking_everything():
     assert "Layer 1 holds dates: date -0.83" in sweep.summary
 
 
+def test_a_layer_that_stops_the_model_writing_dates_is_not_said_to_hold_them():
+    sweep = made_up([50, 0, 0, 0], [0, -0.58, -4], silent=[0, 1, 2])
+    assert sweep.by_layer["verdict"][1:].tolist() == [
+        *["stops writing dates"] * 2,
+        "breaks everything",
+    ]
+
+
 def test_equally_specific_layers_are_all_named_and_a_less_specific_one_is_not():
     assert made_up([50, 5, 0, 0], [0, 0, -0.4]).standouts == [1, 0]
-
-
-def test_a_layer_that_only_silences_dates_gives_way_to_one_that_makes_them_wrong():
-    for silent, expected in (([0], {1}), ([0, 1], {0, 1})):
-        sweep = made_up([50, 0, 0], [0, 0])
-        for record in sweep.records["answers"]:
-            record["is_date"] = int(record["layer"] not in silent)
-        assert set(sweep.standouts) == expected
 
 
 def test_without_a_control_no_layer_is_named():

@@ -1,12 +1,14 @@
 import datetime
 
 import pytest
+import torch
 import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import probing
 from lm_eval_tasks import Question, read_answer
+from probing.engine.logits import score_targets
 from probing.patching.corruption import subject_span
 from probing.text.dates import answer_opening, with_answer, with_plain_answer, write_date
 from probing.text.labels import label_tokens
@@ -40,8 +42,22 @@ def test_each_part_has_its_own_tokens(name, language, date, expected):
 
 def test_january_is_not_mistaken_for_the_start_of_november():
     item = with_answer(tiny.tokenizer(), "?", *write_date(datetime.date(2001, 1, 3), "ja", "mdy"))
-    parts = [[item.tokens[i] for i in part] for part in item.parts.values()]
-    assert tiny.tokenizer().batch_decode(parts) == ["2001", "1月", "3日"]
+    digits = tiny.tokenizer().convert_tokens_to_ids(list("0123456789"))
+    month, month_end, day, day_end, *year = item.scored.target_tokens
+    assert tiny.tokenizer().batch_decode([[month], [day], year]) == ["1", "3", "2001"]
+    assert sorted(month_end.tokens) == sorted(day_end.tokens) == digits
+
+
+@pytest.mark.parametrize(("after", "rank"), [(".", 1), (",", 1), ("s", 1), ("7", 2)])
+def test_anything_but_a_digit_may_follow_the_first_of_the_month(after, rank):
+    tokenizer = tiny.tokenizer()
+    item = with_answer(tokenizer, "?", *write_date(datetime.date(2001, 4, 1), "en", "ymd"))
+    probabilities = torch.zeros(1, len(tokenizer))
+    for token, probability in [(after, 0.7), ("2", 0.1), ("!", 0.2)]:
+        probabilities[0, tokenizer.convert_tokens_to_ids(token)] = probability
+    scores = score_targets([probabilities.log()], item.scored.target_tokens[-1:])
+    assert float(scores.log_prob.exp()) == pytest.approx(0.9 if rank == 1 else 0.2)
+    assert int(scores.rank) == rank
 
 
 def test_the_prompt_keeps_its_tokens_when_the_answer_would_merge_with_it():
