@@ -1,5 +1,6 @@
 """Reads the date in a model's answer, by the strict or the flexible rule."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Self, get_args
 
@@ -75,24 +76,40 @@ def explain_answer(text: str | None, rule: str = "flexible", question: str = "")
     """What `read_answer` reads, with its reason and any close runners-up."""
     if rule not in RULES:
         raise UserError(f"There is no rule {rule!r}. Choose from: {', '.join(RULES)}.")
+    return explain_by_rule(text, question, [rule])[rule]
+
+
+def explain_by_rule(
+    text: str | None, question: str, rules: Sequence[str] = RULES
+) -> dict[str, Reading]:
+    """The reading under each of `rules`. The rules share most of their work."""
     if not isinstance(text, str):  # None from an API, or NaN from an empty cell.
-        return Reading(Answer(failure="no answer"), "there is no text")
+        return dict.fromkeys(rules, Reading(Answer(failure="no answer"), "there is no text"))
     final = final_text(text)
     if final is None:
-        return Reading(Answer(failure="cut-off thinking"), "the thinking trace never closes")
+        cut_off = Reading(Answer(failure="cut-off thinking"), "the thinking trace never closes")
+        return dict.fromkeys(rules, cut_off)
     plain = normalise(final)
     mentions = find_mentions(plain)
     if not mentions:
-        return Reading(_as_answer(NO_DATE, plain), "the text writes no date")
-    if rule == "strict" and not (has_cues(plain) and has_refusal(plain)):
-        return _read_strictly(plain, mentions)
-    dates, reason = choose(final, plain, mentions, question)
-    if rule == "flexible":
+        return dict.fromkeys(rules, Reading(_as_answer(NO_DATE, plain), "the text writes no date"))
+    readings = {}
+    choice = None
+    if "flexible" in rules:
+        dates, reason = choice = choose(final, plain, mentions, question)
         best, *close = [_as_answer(date, plain) for date in dates]
-        return Reading(best, reason, tuple(close))
-    # A text that holds a refusal may still go on to answer. The linear model decides whether it
-    # does.
-    strict, refusal = _read_strictly(plain, mentions), Answer(failure="refusal")
+        readings["flexible"] = Reading(best, reason, tuple(close))
+    if "strict" in rules:
+        readings["strict"] = _read_strictly(plain, mentions)
+        if has_cues(plain) and has_refusal(plain):
+            choice = choice or choose(final, plain, mentions, question)
+            readings["strict"] = _unless_refused(readings["strict"], *choice)
+    return readings
+
+
+def _unless_refused(strict: Reading, dates: list[DateParts], reason: str) -> Reading:
+    """A text that holds a refusal may still go on to answer. The linear model decides."""
+    refusal = Answer(failure="refusal")
     best, *close = dict.fromkeys(refusal if date == NO_DATE else strict.answer for date in dates)
     return Reading(best, reason if best == refusal else strict.reason, tuple(close))
 

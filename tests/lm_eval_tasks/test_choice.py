@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from benchmarks import fit_reader
 from lm_eval_tasks import RULES, Answer, explain_answer, load_questions, read_answer
 from lm_eval_tasks.answers.choice.model import shipped_weights
+from lm_eval_tasks.answers.reading import explain_by_rule
 
 ROOT = Path(__file__).parents[2]
 JAPANESE = "みどり線の港町―山手間が開業したのは何年の何月何日？"
@@ -272,6 +273,12 @@ def test_every_explanation_is_sound(text, rule):
     reading = explain_answer(text, rule, JAPANESE)
     assert reading.reason
     assert len({reading.answer, *reading.runners_up}) == 1 + len(reading.runners_up)
+
+
+@given(st.lists(st.sampled_from(PIECES.split("|"))).map("".join))
+def test_the_rules_read_together_as_they_do_alone(text):
+    alone = {rule: explain_answer(text, rule, JAPANESE) for rule in RULES}
+    assert explain_by_rule(text, JAPANESE) == alone
 
 
 def test_a_loop_of_dates_is_read_to_its_end():

@@ -51,15 +51,23 @@ def _is_single_clear_date(text: str, only: Mention, question: str) -> bool:
 
 
 def _reason(best: list[str], second: list[str], weights: Weights) -> str:
-    """The three features that most favour the best candidate over the next.
-
-    Variants of one feature, such as "bold" and "bold, where it is first", count as one.
-    """
+    """The three features that most favour the best candidate over the next."""
     own, its = defaultdict[str, float](float), defaultdict[str, float](float)
     for names, totals in ((best, own), (second, its)):
-        for name in names:
-            if name in weights and "「" not in name and name != "no answer":
-                totals[name.partition(", where ")[0].partition(" (")[0]] += weights[name]
+        for name in filter(weights.__contains__, names):
+            if shown := _shown_name(name):
+                totals[shown] += weights[name]
     leads = sorted((its[name] - own[name], name) for name in {*own, *its})[:3]
     reasons = [name if own[name] > 0 else f"next best: {name}" for lag, name in leads if lag < 0]
     return "; ".join(reasons) or "the words around it"
+
+
+@cache
+def _shown_name(feature: str) -> str:
+    """The name that a reason gives to a feature, or "" for one that would explain nothing.
+
+    Variants of one feature, such as "bold" and "bold, where it is first", share a name.
+    """
+    if "「" in feature or feature == "no answer":
+        return ""
+    return feature.partition(", where ")[0].partition(" (")[0]

@@ -17,7 +17,7 @@ from lm_eval_tasks.answers.reading import (
     Answer,
     Reading,
     explain_answer,
-    read_answer,
+    explain_by_rule,
 )
 from lm_eval_tasks.answers.scoring import METRICS, score_answer
 from lm_eval_tasks.likelihood.distributions import Distributions
@@ -160,11 +160,11 @@ class LikelihoodRun(BaseRun):
 
 def read_all(questions: Sequence[Question], texts: Sequence[str | None]) -> dict[str, list[str]]:
     """A run's `readings` under each rule. A text is None if the question was not answered."""
-    pairs = list(zip(questions, texts, strict=True))
-    return {
-        rule: [str(read_answer(text, rule, question.text)) for question, text in pairs]
-        for rule in RULES
-    }
+    readings: dict[str, list[str]] = {rule: [] for rule in RULES}
+    for question, text in zip(questions, texts, strict=True):
+        for rule, reading in explain_by_rule(text, question.text).items():
+            readings[rule].append(str(reading.answer))
+    return readings
 
 
 _parse_reading = cache(Answer.from_string)
