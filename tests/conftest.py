@@ -1,3 +1,4 @@
+import gc
 import json
 
 import pytest
@@ -35,6 +36,12 @@ def pytest_collection_modifyitems(config, items):
         item.add_marker(pytest.mark.xdist_group(worker_group(item)))
     if hasattr(config, "workerinput"):  # The longest group starts first, so that both end together.
         items.sort(key=lambda item: worker_group(item) != "planted")
+
+
+def pytest_collection_finish():
+    # The imported libraries hold millions of objects, which every full collection would visit.
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture

@@ -28,8 +28,8 @@ def llama(tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("llama")
     write_gguf(folder / "smollm.gguf")
-    # A float32 cache is faster in a build without AVX, such as conda-forge's.
-    options = "-m smollm.gguf -c 2048 -t 1 -np 1 -fa on -ctk f32 -ctv f32 --temp 0"
+    # Without AVX, as in conda-forge's build, plain attention and a float32 cache are faster.
+    options = "-m smollm.gguf -c 2048 -t 1 -np 1 -fa off -ctk f32 -ctv f32 --temp 0"
     command = ["llama-server", *options.split(), "--host", "127.0.0.1", "--port", "0"]
     log = folder / "server.log"
     with log.open("w") as file, subprocess.Popen(command, cwd=folder, stderr=file) as server:

@@ -13,6 +13,7 @@ import probing
 from jpdates.errors import UserError
 from jpdates.storage.journal import Journal
 from probing.runs.result import RESULT_FILES
+from tests.probing import planting
 from tests.probing import tiny_models as tiny
 
 PROBES = {
@@ -81,10 +82,12 @@ def test_two_lanes_give_the_result_of_one(name, backend):
 
 
 def test_a_killed_command_is_finished_by_two_processes_in_disjoint_shards(
-    planted_files, jpdates, tmp_path
+    planted_files, jpdates, write_lines, tmp_path
 ):
     model, questions = planted_files
-    command = ["probe", "ablate", model, "--questions", questions, "--batch-size", "2", "--out"]
+    command = ["probe", "ablate", model, "--questions", questions, "--batch-size", "2"]
+    command += ["--control", write_lines("own.jsonl", planting.controls("ja"))]
+    command += ["--max-new-tokens", "14", "--out"]
     whole = jpdates(*command, tmp_path / "one")
     assert "Layer 2 holds dates" in whole.stdout
     assert "\ranswers" not in whole.stderr
