@@ -12,7 +12,7 @@ from jpdates.statistics import ALPHA, holm
 from lm_eval_tasks.answers.scoring import METRICS
 from lm_eval_tasks.likelihood.pairwise import pair_questions
 from lm_eval_tasks.questions import Question
-from lm_eval_tasks.reports.analyses.breakdowns import with_intervals
+from lm_eval_tasks.reports.analyses.breakdowns import cells_of, with_intervals
 from lm_eval_tasks.reports.analyses.ranking import paired_changes, paired_estimates
 from lm_eval_tasks.reports.boards import Board
 from lm_eval_tasks.reports.runs.run import BaseRun
@@ -37,7 +37,6 @@ def languages(boards: Sequence[Board[Any]], compared: pd.DataFrame) -> pd.DataFr
         (japanese.name, label, english.name, other_label)
         for japanese, english in combinations(boards, 2)
         if (english.task, english.task_version) == (f"{japanese.task}_en", japanese.task_version)
-        if japanese.kind == "generated"
         for (label, run), (other_label, other) in product(
             japanese.runs.items(), english.runs.items()
         )
@@ -47,21 +46,15 @@ def languages(boards: Sequence[Board[Any]], compared: pd.DataFrame) -> pd.DataFr
         return pd.DataFrame()
     keys = ["board", "run", "other_board", "other_run"]
     table = pd.DataFrame(same_setups, columns=keys).merge(compared)
-    table = table[[*keys, "metric", "questions", "score", "other_score", "p"]].set_axis(
-        [
-            *keys[:2],
-            "english_board",
-            "english_run",
-            "metric",
-            "questions",
-            "japanese",
-            "english",
-            "p",
-        ],
-        axis="columns",
-    )
-    table["p_holm"] = holm(table["p"])
-    return with_intervals(table, ["japanese", "english"], table["questions"])
+    names = {"other_board": "english_board", "other_run": "english_run"} | {
+        score + end: language + end
+        for score, language in (("score", "japanese"), ("other_score", "english"))
+        for end in ("", "_low", "_high")
+    }
+    columns = [*keys, "metric", "questions", *table.filter(like="score"), "p"]
+    table = table[columns].rename(columns=names)
+    is_likelihood = table["metric"] == "pairwise_year"
+    return table.assign(p_holm=table.groupby(is_likelihood)["p"].transform(holm))
 
 
 def is_same_setup(first: BaseRun, second: BaseRun) -> bool:
@@ -142,7 +135,7 @@ def _compare_answers(
         columns = {"run": label, "other_run": labels, "metric": metrics}
         scores = {"score": repeated.mean(axis=0), "other_score": other_scores.mean(axis=0)}
         table = pd.DataFrame(columns | scores | paired_changes(repeated - other_scores))
-        yield table.drop(columns=["only_better", "only_worse"])
+        yield with_intervals(table.drop(columns=["only_better", "only_worse"]), scores, len(own))
 
 
 def _compare_likelihoods(
@@ -157,7 +150,8 @@ def _compare_likelihoods(
     )
     yield pd.DataFrame(
         {"run": label, "other_run": other, "metric": "pairwise_year"}
-        | {"score": score.value, "other_score": other_score.value}
+        | cells_of("score", score)
+        | cells_of("other_score", other_score)
         | paired_estimates(score, other_score)
         for (label, score), (other, other_score) in product(scores.items(), other_scores.items())
     )

@@ -308,7 +308,8 @@ class BoardTables:
         return table[~table["baseline"]]
 
     def _own_side_first(self, table: pd.DataFrame) -> pd.DataFrame:
-        swaps = {name: f"other_{name}" for name in ("board", "run", "score")}
+        sided = ("board", "run", "score", "score_low", "score_high")
+        swaps = {name: f"other_{name}" for name in sided}
         joined = swap_sides(table, table["board"] != self.board.name, swaps)
         places = {label: place for place, label in enumerate(self.board.runs)}
         return joined.sort_values("run", key=lambda labels: labels.map(places), kind="stable")

@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 from itertools import combinations
 from statistics import mean
@@ -6,7 +7,7 @@ import numpy as np
 import pytest
 
 from jpdates.errors import UserError
-from lm_eval_tasks import load_questions, load_report
+from lm_eval_tasks import load_questions, load_report, write_report
 from tests.lm_eval_tasks.planted_distributions import planted
 from tests.lm_eval_tasks.reports import study
 from tests.lm_eval_tasks.reports.made_up import said, save_answers, save_distributions
@@ -92,6 +93,35 @@ def test_runs_with_other_limits_are_paired_on_the_questions_that_they_share(tmp_
     (row,) = load_report(tmp_path).comparisons.to_dict("records")
     by_hand = pairwise_by_hand(long.select(range(60))) - pairwise_by_hand(short)
     assert (row["difference"], row["significant"]) == (pytest.approx(by_hand), True)
+
+
+def test_a_models_two_languages_are_compared(tmp_path):
+    random = np.random.default_rng(0)
+    in_english = [replace(item, language="en") for item in QUESTIONS[:60] if item.question_en]
+    in_japanese = [replace(item, language="ja") for item in in_english]
+    japanese, english = planted(in_japanese, random, 0), planted(in_english, random, 3)
+    save_distributions(tmp_path, "model", japanese)
+    save_distributions(tmp_path, "model", english, f"{TASK}_en")
+    save_distributions(tmp_path, "other", english, f"{TASK}_en")
+    report = load_report(tmp_path)
+    (row,) = report.languages.to_dict("records")
+    assert (row["metric"], row["english_run"]) == ("pairwise_year", "model")
+    assert row["japanese"] == pytest.approx(pairwise_by_hand(japanese))
+    assert row["english"] == pytest.approx(pairwise_by_hand(english))
+    (alone,) = rows(report.leaderboard, run="model")
+    assert row["japanese_high"] == pytest.approx(alone["pairwise_year_high"])
+    assert row["p_holm"] < 0.05
+
+    write_report(report, tmp_path / "report")
+    for task, sides in ((TASK, ["japanese", "english"]), (f"{TASK}_en", ["english", "japanese"])):
+        cells = [
+            "{:.1f} ({:.1f}–{:.1f})".format(
+                *(100 * row[side + end] for end in ("", "_low", "_high"))
+            )
+            for side in sides
+        ]
+        table = tmp_path / f"report/tables/{task}-same_model_across_boards.md"
+        assert re.findall(r"[\d.]+ \([\d.]+–[\d.]+\)", table.read_text("utf-8")) == cells
 
 
 def test_events_of_one_year_are_ranked_by_their_months(tmp_path):
