@@ -46,13 +46,13 @@ def languages(boards: Sequence[Board[Any]], compared: pd.DataFrame) -> pd.DataFr
         return pd.DataFrame()
     keys = ["board", "run", "other_board", "other_run"]
     table = pd.DataFrame(same_setups, columns=keys).merge(compared)
-    names = {"other_board": "english_board", "other_run": "english_run"} | {
+    scores = {
         score + end: language + end
         for score, language in (("score", "japanese"), ("other_score", "english"))
         for end in ("", "_low", "_high")
     }
-    columns = [*keys, "metric", "questions", *table.filter(like="score"), "p"]
-    table = table[columns].rename(columns=names)
+    names = scores | {"other_board": "english_board", "other_run": "english_run"}
+    table = table[[*keys, "metric", "questions", *scores, "p"]].rename(columns=names)
     is_likelihood = table["metric"] == "pairwise_year"
     return table.assign(p_holm=table.groupby(is_likelihood)["p"].transform(holm))
 
